@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tensorweld {
+
+enum class DType : uint8_t {
+  Bool,
+  Int8,
+  UInt8,
+  Int16,
+  Int32,
+  UInt32,
+  Int64,
+  UInt64,
+  Float16,
+  BFloat16,
+  Float32,
+  Float64,
+};
+
+}  // namespace tensorweld

@@ -1,0 +1,1 @@
+tensorweld_component(ir ir)

@@ -1,0 +1,93 @@
+#include "ir/graph.h"
+
+#include <algorithm>
+#include <string_view>
+
+namespace tensorweld {
+namespace {
+
+size_t hash_of(const Op& op, const std::vector<Value>& inputs, const Shape& shape) {
+  size_t hash = op.index();
+  const auto mix = [&](size_t value) { hash = hash * 1000003 + value; };
+  for (Value input : inputs) mix(input->id);
+  for (const Size& size : shape) mix(size.offset());
+  if (const auto* weight = std::get_if<op::Weight>(&op)) mix(weight->index);
+  if (const auto* constant = std::get_if<op::Constant>(&op)) {
+    mix(std::hash<std::string_view>{}({reinterpret_cast<const char*>(constant->bytes.data()), constant->bytes.size()}));
+  }
+  return hash;
+}
+
+Stage stage_of(const Op& op, const std::vector<Value>& inputs, const Shape& shape) {
+  const auto* slice = std::get_if<op::Slice>(&op);
+  const auto* pad = std::get_if<op::Pad>(&op);
+  if (std::holds_alternative<op::Input>(op) || std::holds_alternative<op::SizeValue>(op) || !is_constant(shape) ||
+      (slice != nullptr && !slice->start.is_constant()) || (pad != nullptr && !pad->before.is_constant())) {
+    return Stage::Call;
+  }
+  Stage stage = std::holds_alternative<op::Weight>(op) ? Stage::Load : Stage::Compile;
+  for (Value input : inputs) stage = std::max(stage, input->stage);
+  return stage;
+}
+
+std::vector<Port> ports_of(const std::vector<Graph::Named>& values) {
+  std::vector<Port> ports;
+  ports.reserve(values.size());
+  for (const auto& [name, value] : values) ports.push_back({name, value->dtype, value->shape});
+  return ports;
+}
+
+}  // namespace
+
+Value Graph::add_input(std::string name, DType dtype, Shape shape) {
+  Value value = add(op::Input{static_cast<int>(inputs_.size())}, {}, dtype, std::move(shape), name);
+  inputs_.push_back({std::move(name), value});
+  return value;
+}
+
+Value Graph::add_weight(std::string name, DType dtype, Shape shape) {
+  Value value = add(op::Weight{static_cast<int>(weights_.size())}, {}, dtype, std::move(shape), name);
+  weights_.push_back({std::move(name), value});
+  return value;
+}
+
+Value Graph::add(Op op, std::vector<Value> inputs, DType dtype, Shape shape, std::string layer) {
+  const size_t hash = hash_of(op, inputs, shape);
+  for (auto [entry, end] = by_hash_.equal_range(hash); entry != end; ++entry) {
+    Value other = entry->second;
+    if (other->inputs == inputs && other->dtype == dtype && other->shape == shape && other->op == op) return other;
+  }
+  const Stage stage = stage_of(op, inputs, shape);
+  storage_.push_back(std::make_unique<const Node>(Node{std::move(op), std::move(inputs), dtype, std::move(shape), stage,
+                                                       static_cast<int>(nodes_.size()), std::move(layer)}));
+  nodes_.push_back(storage_.back().get());
+  by_hash_.emplace(hash, nodes_.back());
+  return nodes_.back();
+}
+
+std::vector<Value> Graph::results() const {
+  std::vector<Value> values;
+  for (const Named& output : outputs_) values.push_back(output.value);
+  for (const Update& update : updates_) values.push_back(update.value);
+  return values;
+}
+
+Signature Graph::signature() const {
+  Signature signature{ports_of(inputs_), ports_of(weights_), ports_of(outputs_)};
+  for (const Update& update : updates_) signature.inputs[update.input->as<op::Input>()->index].updated = true;
+  return signature;
+}
+
+Uses::Uses(const Graph& graph) : users_(graph.nodes().size()), is_result_(graph.nodes().size()) {
+  for (Value result : graph.results()) is_result_[result->id] = true;
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    if (!is_live(*node)) continue;
+    for (Value input : (*node)->inputs) {
+      std::vector<Value>& users = users_[input->id];
+      if (users.empty() || users.back() != *node) users.push_back(*node);
+    }
+  }
+  for (std::vector<Value>& users : users_) std::ranges::reverse(users);
+}
+
+}  // namespace tensorweld

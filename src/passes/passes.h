@@ -1,0 +1,39 @@
+// Graph-to-graph passes that every back end can use.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "ir/graph.h"
+
+namespace tensorweld {
+
+/// Applies passes to a graph, logging each and verifying what it gives.
+class PassRunner {
+ public:
+  explicit PassRunner(Graph& graph) : graph_(&graph) {}
+  void operator()(std::string_view name, const std::function<Graph(const Graph&)>& pass);
+
+ private:
+  Graph* graph_;
+};
+
+/// Finds composites that arrive spelled out.
+Graph recognize_composites(const Graph& graph);
+/// Spells out each composite that `keep` declines.
+Graph expand_composites(const Graph& graph, const std::function<bool(const Node&)>& keep);
+/// Evaluates what depends on constants alone, where the result is small.
+Graph fold_constants(const Graph& graph);
+/// Algebraic identities, and the merging of neighbouring views.
+Graph simplify(const Graph& graph);
+/// Moves transposes past their users until they cancel, so that images stay channels-last.
+Graph propagate_layouts(const Graph& graph);
+/// Folds a scale for each output channel, such as batch normalisation's, into the weights of the product before it.
+Graph fold_scales(const Graph& graph);
+/// Turns matmuls of one input by several weights into one matmul and slices.
+Graph merge_parallel_matmuls(const Graph& graph);
+
+/// The passes above that suit every back end, in order. Composites stay.
+void optimize(Graph& graph);
+
+}  // namespace tensorweld

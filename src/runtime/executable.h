@@ -1,0 +1,55 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/signature.h"
+
+namespace tensorweld {
+
+/// Every pointer given to a back end is a multiple of this.
+constexpr size_t kTensorAlignment = 16;
+
+/// A weight's dense values, which need only last until the back end has been built.
+struct WeightData {
+  const void* data;
+  bool on_gpu;
+};
+
+/// One call. Tensors are dense, in the order of the signature, in the memory of the executable's device.
+struct Call {
+  std::span<void* const> inputs;
+  std::span<void* const> outputs;
+  const Bindings& sizes;
+  void* stream;  ///< A CUstream. The CPU ignores it.
+};
+
+struct StepSummary {
+  std::string kernel;
+  std::string detail;
+  std::vector<std::string> layers;
+};
+
+struct ExecutableSummary {
+  std::string device;
+  std::vector<StepSummary> steps;
+  int64_t weight_bytes = 0;
+  int64_t arena_bytes = 0;  ///< At the typical sizes.
+};
+
+/// What every back end makes of a graph. Any number of threads may call it at once.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  /// On a GPU this queues the work and returns. It first throws what an earlier call found wrong.
+  virtual void run(const Call& call) = 0;
+  /// Waits for all calls, and throws what they found wrong, such as an index out of range.
+  virtual void synchronize() = 0;
+  virtual ExecutableSummary summary() const = 0;
+  /// Runs a call and waits. Gives the microseconds that each step of the summary adds to it.
+  virtual std::vector<double> profile(const Call& call) = 0;
+};
+
+}  // namespace tensorweld

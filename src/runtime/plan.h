@@ -1,0 +1,81 @@
+// What the CUDA back end compiles a graph to. It is plain data, which the runtime executes with no compiler.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/signature.h"
+#include "runtime/executable.h"
+
+namespace tensorweld {
+
+/// The GPU that a program is built for.
+struct Target {
+  int capability;  ///< 90 for 9.0.
+  int multiprocessors;
+  int shared_bytes_per_block;  ///< The most that a block can opt in to.
+  int shared_bytes_per_multiprocessor;
+  int64_t l2_bytes;
+};
+
+/// A pointer argument. The runtime aligns the memory that it owns to 256 bytes.
+struct Buffer {
+  enum class Space : uint8_t {
+    Input,
+    Output,
+    Weight,     ///< As the model gave it. The runtime keeps a copy of each that the call plan uses.
+    Constant,   ///< Program::constants
+    Prepared,   ///< Written by the preparation plan and read by both.
+    Temporary,  ///< Plan::temporary_bytes. It lives from the first step that names it to the last.
+    Fault,      ///< A uint32 in mapped host memory. A kernel sets it to 1 + an index into Program::faults.
+  };
+  Space space;
+  int index = 0;
+  auto operator<=>(const Buffer&) const = default;
+};
+
+/// A Size is passed as an int64. So every argument has 8 bytes.
+using Argument = std::variant<Buffer, Size>;
+
+struct Kernel {
+  std::string name;    ///< Of its `extern "C"` entry point.
+  std::string source;  ///< Generated. It includes the embedded headers.
+  std::vector<std::byte> binary;
+  int threads = 0;
+  int shared_bytes = 0;  ///< Dynamic shared memory.
+  int cluster = 1;       ///< Blocks of a cluster, along x.
+};
+
+/// One launch. It is skipped when its grid is empty.
+struct Step {
+  int kernel;
+  std::array<Size, 3> grid;
+  std::vector<Argument> arguments;
+  StepSummary summary;
+};
+
+/// Steps that run in order, each chained to the one before by programmatic dependent launch where the GPU has it.
+struct Plan {
+  std::vector<Step> steps;
+  std::vector<Size> temporary_bytes;
+};
+
+struct Program {
+  Target target;
+  Signature signature;
+  std::vector<Kernel> kernels;
+  std::vector<std::vector<std::byte>> constants;
+  std::vector<int64_t> prepared_bytes;
+  std::vector<std::string> faults;  ///< The messages of errors that kernels can raise.
+  /// Runs once, at load, without dependent launch.
+  Plan preparation;
+  Plan call;
+  /// The percentage of each multiprocessor's on-chip memory to use as shared memory. All kernels have the same, since
+  /// only then can two share a multiprocessor.
+  int shared_carveout = 100;
+};
+
+}  // namespace tensorweld

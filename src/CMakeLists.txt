@@ -1,1 +1,2 @@
+tensorweld_component(base base Threads::Threads ${CMAKE_DL_LIBS})
 tensorweld_component(ir ir)

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "ir/graph.h"
+#include "runtime/cuda_executable.h"
+#include "runtime/plan.h"
+
+namespace tensorweld::cuda {
+
+/// A typical GPU of each capability, for building without one.
+std::span<const Target> known_targets();
+/// Throws UserError unless `known_targets` has it.
+const Target& known_target(int capability);
+
+/// Lowers a graph that `optimize` has been through, and compiles its kernels to cubins. It needs no GPU.
+Program compile_program(Graph graph, const Target& target);
+
+/// Compiles for a GPU and loads onto it. With a `capability` older than the GPU's, the kernels are those of that known
+/// target, which the driver compiles from PTX: so one GPU can check the code that others get.
+std::unique_ptr<Executable> build(Graph graph, std::span<const WeightData> weights, int device,
+                                  std::optional<int> capability = {},
+                                  RuntimeOptions options = RuntimeOptions::from_environment());
+
+}  // namespace tensorweld::cuda

@@ -30,8 +30,11 @@ Graph simplify(const Graph& graph);
 Graph propagate_layouts(const Graph& graph);
 /// Folds a scale for each output channel, such as batch normalisation's, into the weights of the product before it.
 Graph fold_scales(const Graph& graph);
-/// Turns matmuls of one input by several weights into one matmul and slices.
+/// Computes only the slice of a tensor that is used, such as the class token's row.
+Graph hoist_slices(const Graph& graph);
+/// Turns matmuls of one input by several weights into one matmul and slices. The columns of a gated pair alternate.
 Graph merge_parallel_matmuls(const Graph& graph);
+Graph remove_dead_nodes(const Graph& graph);
 
 /// The passes above that suit every back end, in order. Composites stay.
 void optimize(Graph& graph);

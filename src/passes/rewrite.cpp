@@ -11,6 +11,14 @@ std::vector<Value> Rewriter::inputs_of(Value old) const {
   return inputs;
 }
 
+Value Rewriter::ahead(Value old) {
+  if (replacements_[old->id] == nullptr) {
+    for (Value input : old->inputs) ahead(input);
+    replacements_[old->id] = graph().add(old->op, inputs_of(old), old->dtype, old->shape, old->layer);
+  }
+  return replacements_[old->id];
+}
+
 Graph rewrite(const Graph& graph, const Rewriter::Rule& rule) {
   Graph result;
   Rewriter rewriter(graph, result);

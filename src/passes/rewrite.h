@@ -15,6 +15,8 @@ class Rewriter : public Builder {
   /// The new value of an old node that came before the one in hand.
   Value operator[](Value old) const { return replacements_[old->id]; }
   std::vector<Value> inputs_of(Value old) const;
+  /// The new value of an old node that may come later, in which case it is copied now, with what it needs.
+  Value ahead(Value old);
   /// Uses in the old graph.
   const Uses& uses() const { return uses_; }
 

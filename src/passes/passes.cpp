@@ -1,0 +1,44 @@
+#include "passes/passes.h"
+
+#include "base/log.h"
+#include "ir/printer.h"
+#include "ir/verifier.h"
+#include "ops/composites.h"
+#include "passes/rewrite.h"
+
+namespace tensorweld {
+
+void PassRunner::operator()(std::string_view name, const std::function<Graph(const Graph&)>& pass) {
+  const size_t before = graph_->nodes().size();
+  *graph_ = pass(*graph_);
+  log_debug("{}: {} nodes from {}", name, graph_->nodes().size(), before);
+  verify(*graph_);
+}
+
+Graph remove_dead_nodes(const Graph& graph) {
+  return rewrite(graph, [](Rewriter&, Value) -> Value { return nullptr; });
+}
+
+Graph expand_composites(const Graph& graph, const std::function<bool(const Node&)>& keep) {
+  return rewrite(graph, [&](Rewriter& r, Value old) -> Value {
+    return is_composite(*old) && !keep(*old) ? expand_composite(r, *old, r.inputs_of(old)) : nullptr;
+  });
+}
+
+void optimize(Graph& graph) {
+  PassRunner run(graph);
+  run("simplify", simplify);
+  run("fold_constants", fold_constants);
+  run("simplify", simplify);
+  run("propagate_layouts", propagate_layouts);
+  run("recognize_composites", recognize_composites);
+  run("fold_scales", fold_scales);
+  run("hoist_slices", hoist_slices);
+  run("merge_parallel_matmuls", merge_parallel_matmuls);
+  run("fold_constants", fold_constants);
+  run("simplify", simplify);
+  run("remove_dead_nodes", remove_dead_nodes);
+  if (log_enabled(Level::Debug)) log_debug("optimised graph:\n{}", to_string(graph));
+}
+
+}  // namespace tensorweld

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace tensorweld {
+
+std::string to_utf8(const std::filesystem::path& path);
+
+/// Throws UserError when the file cannot be read.
+std::vector<std::byte> read_file(const std::filesystem::path& path);
+
+/// Other processes see the old file or the whole new one, never a part. Makes the folder if need be.
+/// Throws UserError when it cannot write.
+void write_file_atomically(const std::filesystem::path& path, std::span<const std::byte> contents);
+
+/// TENSORWELD_CACHE_DIR, or else our folder in the user's own cache; nothing for a user who has no home.
+/// It need not exist yet.
+std::optional<std::filesystem::path> cache_directory();
+
+}  // namespace tensorweld

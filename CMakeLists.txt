@@ -12,6 +12,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/Dependencies.cmake)
 include(cmake/Components.cmake)
+include(cmake/EmbedHeaders.cmake)
 
 add_subdirectory(src)
 if(TENSORWELD_TESTS)

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "backend/cuda/nvrtc.h"
 #include "ir/graph.h"
 #include "runtime/cuda_executable.h"
 #include "runtime/plan.h"
@@ -14,6 +15,9 @@ namespace tensorweld::cuda {
 std::span<const Target> known_targets();
 /// Throws UserError unless `known_targets` has it.
 const Target& known_target(int capability);
+
+/// Gives each kernel its binary, from the user's cache or else from NVRTC.
+void compile_kernels(Program& program, BinaryFormat format);
 
 /// Lowers a graph that `optimize` has been through, and compiles its kernels to cubins. It needs no GPU.
 Program compile_program(Graph graph, const Target& target);

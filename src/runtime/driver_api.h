@@ -1,0 +1,116 @@
+// The part of the CUDA driver's interface that we use, declared here so that building needs no toolkit.
+// A test compares all of it with cuda.h.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace tensorweld::cuda {
+
+using Address = uint64_t;
+using Context = struct OpaqueContext*;
+using Event = struct OpaqueEvent*;
+using EntryPoint = struct OpaqueEntryPoint*;
+using GraphExec = struct OpaqueGraphExec*;
+using GraphNode = struct OpaqueGraphNode*;
+using GraphTemplate = struct OpaqueGraphTemplate*;
+using Module = struct OpaqueModule*;
+using Stream = struct OpaqueStream*;
+
+enum class Status : int { Success = 0, OutOfMemory = 2, NoDevice = 100 };
+
+enum class DeviceAttribute : int {
+  Multiprocessors = 16,
+  L2Bytes = 38,
+  CapabilityMajor = 75,
+  CapabilityMinor = 76,
+  SharedBytesPerMultiprocessor = 81,
+  SharedBytesPerBlock = 97,
+};
+
+enum class FunctionAttribute : int { MaxDynamicSharedBytes = 8, SharedCarveout = 9, LargeClustersAllowed = 14 };
+
+enum class CaptureMode : int { Relaxed = 2 };
+enum class CaptureStatus : int { None = 0, Active = 1 };
+
+constexpr unsigned kStreamNonBlocking = 1;
+constexpr unsigned kEventWithoutTiming = 2;
+constexpr unsigned kHostMemoryMapped = 2;
+
+struct LaunchAttribute {
+  enum class Id : int { ClusterSize = 4, DependentLaunch = 6 };
+  Id id;
+  alignas(8) std::array<unsigned, 16> value;
+};
+
+struct LaunchGeometry {
+  std::array<unsigned, 3> grid, block;
+  unsigned shared_bytes;
+};
+
+struct LaunchConfig {
+  LaunchGeometry geometry;
+  Stream stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+struct KernelNodeParameters {
+  EntryPoint function;
+  LaunchGeometry geometry;
+  void** arguments;
+  void** extra = nullptr;
+  void* kernel = nullptr;
+  Context context = nullptr;
+};
+
+/// X(our name, exported symbol, parameters...). Each returns a Status, and every driver since CUDA 12.0 has it.
+#define TW_DRIVER_FUNCTIONS(X)                                                                                         \
+  X(init, cuInit, unsigned)                                                                                            \
+  X(get_version, cuDriverGetVersion, int*)                                                                             \
+  X(get_error_string, cuGetErrorString, Status, const char**)                                                          \
+  X(get_device_count, cuDeviceGetCount, int*)                                                                          \
+  X(get_device, cuDeviceGet, int*, int)                                                                                \
+  X(get_device_name, cuDeviceGetName, char*, int, int)                                                                 \
+  X(get_device_attribute, cuDeviceGetAttribute, int*, DeviceAttribute, int)                                            \
+  X(retain_primary_context, cuDevicePrimaryCtxRetain, Context*, int)                                                   \
+  X(get_current_context, cuCtxGetCurrent, Context*)                                                                    \
+  X(push_context, cuCtxPushCurrent_v2, Context)                                                                        \
+  X(pop_context, cuCtxPopCurrent_v2, Context*)                                                                         \
+  X(synchronize_context, cuCtxSynchronize)                                                                             \
+  X(get_memory_info, cuMemGetInfo_v2, size_t*, size_t*)                                                                \
+  X(allocate, cuMemAlloc_v2, Address*, size_t)                                                                         \
+  X(deallocate, cuMemFree_v2, Address)                                                                                 \
+  X(allocate_host, cuMemHostAlloc, void**, size_t, unsigned)                                                           \
+  X(deallocate_host, cuMemFreeHost, void*)                                                                             \
+  X(get_mapped_address, cuMemHostGetDevicePointer_v2, Address*, void*, unsigned)                                       \
+  X(copy_to_device, cuMemcpyHtoDAsync_v2, Address, const void*, size_t, Stream)                                        \
+  X(copy_to_host, cuMemcpyDtoHAsync_v2, void*, Address, size_t, Stream)                                                \
+  X(copy_on_device, cuMemcpyDtoDAsync_v2, Address, Address, size_t, Stream)                                            \
+  X(load_module, cuModuleLoadData, Module*, const void*)                                                               \
+  X(unload_module, cuModuleUnload, Module)                                                                             \
+  X(get_function, cuModuleGetFunction, EntryPoint*, Module, const char*)                                               \
+  X(set_function_attribute, cuFuncSetAttribute, EntryPoint, FunctionAttribute, int)                                    \
+  X(launch_kernel, cuLaunchKernelEx, const LaunchConfig*, EntryPoint, void**, void**)                                  \
+  X(create_stream, cuStreamCreate, Stream*, unsigned)                                                                  \
+  X(destroy_stream, cuStreamDestroy_v2, Stream)                                                                        \
+  X(get_stream_id, cuStreamGetId, Stream, uint64_t*)                                                                   \
+  X(synchronize_stream, cuStreamSynchronize, Stream)                                                                   \
+  X(wait_for_event, cuStreamWaitEvent, Stream, Event, unsigned)                                                        \
+  X(begin_capture, cuStreamBeginCapture_v2, Stream, CaptureMode)                                                       \
+  X(end_capture, cuStreamEndCapture, Stream, GraphTemplate*)                                                           \
+  X(get_capture_info, cuStreamGetCaptureInfo_v2, Stream, CaptureStatus*, uint64_t*, GraphTemplate*, const GraphNode**, \
+    size_t*)                                                                                                           \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, CaptureMode*)                                            \
+  X(create_event, cuEventCreate, Event*, unsigned)                                                                     \
+  X(destroy_event, cuEventDestroy_v2, Event)                                                                           \
+  X(record_event, cuEventRecord, Event, Stream)                                                                        \
+  X(get_elapsed_milliseconds, cuEventElapsedTime, float*, Event, Event)                                                \
+  X(destroy_graph_template, cuGraphDestroy, GraphTemplate)                                                             \
+  X(instantiate_graph, cuGraphInstantiateWithFlags, GraphExec*, GraphTemplate, uint64_t)                               \
+  X(destroy_graph, cuGraphExecDestroy, GraphExec)                                                                      \
+  X(patch_graph, cuGraphExecKernelNodeSetParams_v2, GraphExec, GraphNode, const KernelNodeParameters*)                 \
+  X(launch_graph, cuGraphLaunch, GraphExec, Stream)
+
+}  // namespace tensorweld::cuda

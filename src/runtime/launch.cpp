@@ -1,0 +1,71 @@
+#include "runtime/launch.h"
+
+#include <fmt/ranges.h>
+
+#include "base/error.h"
+
+namespace tensorweld::cuda {
+namespace {
+
+constexpr int kLargestPortableCluster = 8;
+constexpr std::array<int64_t, 3> kLargestGrid = {0x7fffffff, 0xffff, 0xffff};
+
+}  // namespace
+
+LoadedKernel::LoadedKernel(const Kernel& kernel, int shared_carveout)
+    : threads(kernel.threads), shared_bytes(kernel.shared_bytes), cluster(kernel.cluster) {
+  if (kernel.binary.empty()) throw InternalError("kernel {} has not been compiled", kernel.name);
+  const Driver& api = driver();
+  module = create(api.load_module, kernel.binary.data());
+  api.get_function(&function, module.get(), kernel.name.c_str());
+  api.set_function_attribute(function, FunctionAttribute::MaxDynamicSharedBytes, kernel.shared_bytes);
+  api.set_function_attribute(function, FunctionAttribute::SharedCarveout, shared_carveout);
+  if (kernel.cluster > kLargestPortableCluster) {
+    api.set_function_attribute(function, FunctionAttribute::LargeClustersAllowed, 1);
+  }
+}
+
+std::optional<Launch> Launch::of(const Step& step, const LoadedKernel& kernel, const Bindings& sizes,
+                                 const std::function<Address(Buffer)>& locate) {
+  std::array<int64_t, 3> grid{};
+  for (size_t axis = 0; axis < grid.size(); ++axis) {
+    grid[axis] = step.grid[axis].evaluate(sizes);
+    if (grid[axis] <= 0) return std::nullopt;
+  }
+
+  Launch launch(step, kernel);
+  launch.geometry_ = {.block = {kernel.threads, 1, 1}, .shared_bytes = kernel.shared_bytes};
+  for (size_t axis = 0; axis < grid.size(); ++axis) {
+    if (grid[axis] > kLargestGrid[axis]) {
+      throw UserError("the inputs are too large: {} would take {} blocks, and a GPU allows {}", step.summary.kernel,
+                      fmt::join(grid, " x "), fmt::join(kLargestGrid, " x "));
+    }
+    launch.geometry_.grid[axis] = static_cast<unsigned>(grid[axis]);
+  }
+  for (const Argument& argument : step.arguments) {
+    const auto* buffer = std::get_if<Buffer>(&argument);
+    launch.values_.push_back(buffer != nullptr ? locate(*buffer) : std::get<Size>(argument).evaluate(sizes));
+  }
+  for (uint64_t& value : launch.values_) launch.pointers_.push_back(&value);
+  return launch;
+}
+
+void Launch::enqueue(Stream stream, bool dependent) {
+  std::array<LaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (dependent) attributes[count++] = {LaunchAttribute::Id::DependentLaunch, {1}};
+  if (kernel_->cluster > 1) attributes[count++] = {LaunchAttribute::Id::ClusterSize, {kernel_->cluster, 1, 1}};
+  const LaunchConfig config{geometry_, stream, count > 0 ? attributes.data() : nullptr, count};
+  try {
+    driver().launch_kernel(&config, kernel_->function, pointers_.data(), nullptr);
+  } catch (const UserError& error) {
+    throw UserError("cannot launch {} ({}): {}", step_->summary.kernel, step_->summary.detail, error.what());
+  }
+}
+
+void Launch::patch(GraphExec graph, GraphNode node) {
+  const KernelNodeParameters parameters{kernel_->function, geometry_, pointers_.data()};
+  driver().patch_graph(graph, node, &parameters);
+}
+
+}  // namespace tensorweld::cuda

@@ -1,0 +1,49 @@
+// Kernels on a GPU, and steps with every size and address filled in.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "runtime/driver.h"
+#include "runtime/plan.h"
+
+namespace tensorweld::cuda {
+
+struct LoadedKernel {
+  LoadedKernel() = default;
+  LoadedKernel(const Kernel& kernel, int shared_carveout);
+
+  Owned<Module> module;
+  EntryPoint function = nullptr;
+  unsigned threads = 0, shared_bytes = 0, cluster = 1;
+};
+
+class Launch {
+ public:
+  /// Gives nothing for a step whose grid is empty. Throws UserError for a grid that is too large.
+  static std::optional<Launch> of(const Step& step, const LoadedKernel& kernel, const Bindings& sizes,
+                                  const std::function<Address(Buffer)>& locate);
+
+  Launch(Launch&&) = default;
+  Launch& operator=(Launch&&) = default;
+
+  const Step& step() const { return *step_; }
+  void set_argument(size_t index, Address address) { values_[index] = address; }
+
+  /// A `dependent` kernel may start before the previous one in the stream has ended.
+  void enqueue(Stream stream, bool dependent);
+  /// Makes a node that was captured from `enqueue` take the present arguments.
+  void patch(GraphExec graph, GraphNode node);
+
+ private:
+  Launch(const Step& step, const LoadedKernel& kernel) : step_(&step), kernel_(&kernel) {}
+
+  const Step* step_;
+  const LoadedKernel* kernel_;
+  LaunchGeometry geometry_{};
+  std::vector<uint64_t> values_;
+  std::vector<void*> pointers_;  ///< To each of `values_`, as the driver takes them.
+};
+
+}  // namespace tensorweld::cuda

@@ -1,0 +1,56 @@
+#include "runtime/memory_layout.h"
+
+#include <algorithm>
+
+namespace tensorweld {
+
+std::map<Buffer, Lifetime> lifetimes(const Plan& plan) {
+  std::map<Buffer, Lifetime> result;
+  for (int index = 0; index < std::ssize(plan.steps); ++index) {
+    for (const Argument& argument : plan.steps[index].arguments) {
+      if (const auto* buffer = std::get_if<Buffer>(&argument)) {
+        result.try_emplace(*buffer, Lifetime{index, index}).first->second.last = index;
+      }
+    }
+  }
+  return result;
+}
+
+MemoryLayout lay_out(std::vector<Allocation> allocations, bool reuse) {
+  struct Placed {
+    int64_t begin, end;
+    Lifetime lifetime;
+  };
+  std::vector<Placed> placed;  // By `begin`.
+  MemoryLayout layout;
+
+  // Large ones first, each in the lowest gap that holds it: small ones then fill what is left between them.
+  std::ranges::stable_sort(allocations, std::greater{}, &Allocation::bytes);
+  for (const auto& [buffer, bytes, lifetime] : allocations) {
+    const int64_t padded = (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+    int64_t offset = reuse ? 0 : layout.bytes;
+    for (const Placed& other : placed) {
+      if (other.begin >= offset + padded) break;
+      if (other.lifetime.first <= lifetime.last && lifetime.first <= other.lifetime.last) {
+        offset = std::max(offset, other.end);
+      }
+    }
+    if (reuse) {
+      placed.insert(std::ranges::upper_bound(placed, offset, {}, &Placed::begin), {offset, offset + padded, lifetime});
+    }
+    layout.offsets[buffer] = offset;
+    layout.bytes = std::max(layout.bytes, offset + padded);
+  }
+  return layout;
+}
+
+MemoryLayout lay_out_temporaries(const Plan& plan, const Bindings& sizes, bool reuse) {
+  std::vector<Allocation> allocations;
+  for (const auto& [buffer, lifetime] : lifetimes(plan)) {
+    if (buffer.space != Buffer::Space::Temporary) continue;
+    allocations.push_back({buffer, plan.temporary_bytes.at(buffer.index).evaluate(sizes), lifetime});
+  }
+  return lay_out(std::move(allocations), reuse);
+}
+
+}  // namespace tensorweld

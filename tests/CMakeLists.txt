@@ -10,3 +10,5 @@ function(tensorweld_test name)
 endfunction()
 
 tensorweld_test(ir tensorweld_ir)
+tensorweld_test(ops tensorweld_passes)
+tensorweld_test(passes tensorweld_passes)

@@ -9,6 +9,8 @@ function(tensorweld_test name)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST)
 endfunction()
 
+tensorweld_test(base tensorweld_base)
 tensorweld_test(ir tensorweld_ir)
 tensorweld_test(ops tensorweld_passes)
 tensorweld_test(passes tensorweld_passes)
+tensorweld_test(cpu tensorweld_cpu tensorweld_ops)

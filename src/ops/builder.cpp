@@ -4,37 +4,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
 #include "base/error.h"
-#include "ir/scalar_types.h"
+#include "ir/element.h"
 #include "ops/checks.h"
 
 namespace tensorweld {
 namespace {
-
-/// Calls `visitor` with a zero of the C++ type that stores `dtype`.
-template <class Visitor>
-auto with_element(DType dtype, const Visitor& visitor) {
-  // clang-format off
-  switch (dtype) {
-    case DType::Bool: return visitor(bool{});
-    case DType::Int8: return visitor(int8_t{});
-    case DType::UInt8: return visitor(uint8_t{});
-    case DType::Int16: return visitor(int16_t{});
-    case DType::Int32: return visitor(int32_t{});
-    case DType::UInt32: return visitor(uint32_t{});
-    case DType::Int64: return visitor(int64_t{});
-    case DType::UInt64: return visitor(uint64_t{});
-    case DType::Float16: return visitor(Half{});
-    case DType::BFloat16: return visitor(BFloat16{});
-    case DType::Float32: return visitor(float{});
-    case DType::Float64: break;
-  }
-  // clang-format on
-  return visitor(double{});
-}
 
 template <class T>
 std::vector<std::byte> bytes_of(T value) {
@@ -105,14 +82,7 @@ Value Builder::size_value(const Size& size) {
 }
 
 Value Builder::identity(Reduction reduction, DType dtype) {
-  if (reduction == Reduction::Sum) return scalar(int64_t{0}, dtype);
-  if (reduction == Reduction::Product) return scalar(int64_t{1}, dtype);
-  const bool largest = reduction == Reduction::Min;
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (is_float(dtype)) return scalar(largest ? kInfinity : -kInfinity, dtype);
-  return constant(dtype, {}, with_element(dtype, [&]<class T>(T) {
-                    return bytes_of(largest ? std::numeric_limits<T>::max() : std::numeric_limits<T>::lowest());
-                  }));
+  return constant(dtype, {}, with_element(dtype, [&]<class T>(T) { return bytes_of(identity_of<T>(reduction)); }));
 }
 
 Value Builder::map(Function function, std::vector<Value> operands) {

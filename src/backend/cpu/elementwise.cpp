@@ -1,30 +1,11 @@
 #include "backend/cpu/elementwise.h"
 
 #include "base/error.h"
+#include "ir/element.h"
 #include "ir/scalar_math.h"
 
 namespace tensorweld::cpu {
 namespace {
-
-/// Calls `choose` with a value of the C++ type of `dtype`.
-template <class Choose>
-RowKernel with_type(DType dtype, const Choose& choose) {
-  switch (dtype) {
-    case DType::Bool: return choose(bool{});
-    case DType::Int8: return choose(int8_t{});
-    case DType::UInt8: return choose(uint8_t{});
-    case DType::Int16: return choose(int16_t{});
-    case DType::Int32: return choose(int32_t{});
-    case DType::UInt32: return choose(uint32_t{});
-    case DType::Int64: return choose(int64_t{});
-    case DType::UInt64: return choose(uint64_t{});
-    case DType::Float16: return choose(Half{});
-    case DType::BFloat16: return choose(BFloat16{});
-    case DType::Float32: return choose(float{});
-    case DType::Float64: return choose(double{});
-  }
-  throw InternalError("unknown dtype {}", static_cast<int>(dtype));
-}
 
 template <class T>
 constexpr bool computes(Domain domain) {
@@ -67,13 +48,13 @@ RowKernel function_kernel_for(Function function) {
 }  // namespace
 
 RowKernel conversion_kernel(DType to, DType from) {
-  return with_type(to, [from]<class To>(To) {
-    return with_type(from, []<class From>(From) -> RowKernel { return map_row<convert<To, From>>; });
+  return with_element(to, [from]<class To>(To) {
+    return with_element(from, []<class From>(From) -> RowKernel { return map_row<convert<To, From>>; });
   });
 }
 
 RowKernel function_kernel(Function function, DType dtype) {
-  return with_type(dtype, [function]<class T>(T) { return function_kernel_for<T>(function); });
+  return with_element(dtype, [function]<class T>(T) { return function_kernel_for<T>(function); });
 }
 
 Tensor map(Function function, std::span<const Tensor> operands) {

@@ -1,19 +1,10 @@
 #include "backend/cpu/reduce.h"
 
-#include <limits>
-
 #include "backend/cpu/elementwise.h"
+#include "ir/element.h"
 
 namespace tensorweld::cpu {
 namespace {
-
-Tensor extreme(DType dtype, bool highest) {
-  if (is_float(dtype)) return scalar((highest ? 1 : -1) * std::numeric_limits<double>::infinity(), dtype);
-  const bool is_signed = scalar(-1, dtype).cast(DType::Float64).data<double>()[0] < 0;
-  const uint64_t lowest = is_signed ? uint64_t{1} << (8 * byte_size(dtype) - 1) : 0;
-  const uint64_t bits = highest ? ~lowest : lowest;
-  return Tensor::borrow(DType::UInt64, {}, &bits).clone(dtype);
-}
 
 /// Combines the two halves of an axis. Repeating this sums pairwise, so the error grows with the logarithm of the
 /// length.
@@ -38,9 +29,10 @@ Function function_of(Reduction reduction) {
 }
 
 Tensor identity(Reduction reduction, DType dtype) {
-  if (reduction == Reduction::Sum) return scalar(0, dtype);
-  if (reduction == Reduction::Product) return scalar(1, dtype);
-  return extreme(dtype, reduction == Reduction::Min);
+  return with_element(dtype, [&]<class T>(T) {
+    const T value = identity_of<T>(reduction);
+    return Tensor::borrow(dtype, {}, &value).clone();
+  });
 }
 
 Tensor reduce(Reduction reduction, const Tensor& x, std::span<const int> axes) {

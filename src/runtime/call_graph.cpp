@@ -50,7 +50,7 @@ CallGraph::CallGraph(const LoadedProgram& program, std::vector<Launch> launches,
     Site site{launch};
     const std::vector<Argument>& arguments = launches_[launch].step().arguments;
     for (size_t argument = 0; argument < arguments.size(); ++argument) {
-      const auto* buffer = std::get_if<Buffer>(&arguments[argument]);
+      const Buffer* buffer = buffer_of(arguments[argument]);
       if (buffer == nullptr) continue;
       const size_t index = buffer->index;
       if (buffer->space == Buffer::Space::Input) site.uses.push_back({argument, index});
@@ -87,7 +87,7 @@ void CallGraph::patch(Instance& instance, const Call& call) {
     const auto changed = [&](const Site::Use& use) { return instance.ports[use.port] != port_of(call, use.port); };
     if (was_intact && std::ranges::none_of(site.uses, changed)) continue;
     Launch& launch = launches_[site.launch];
-    for (const Site::Use& use : site.uses) launch.set_argument(use.argument, address_of(port_of(call, use.port)));
+    for (const Site::Use& use : site.uses) launch.set_address(use.argument, address_of(port_of(call, use.port)));
     launch.patch(instance.graph.get(), captured_.nodes[site.launch]);
   }
   std::ranges::copy(call.outputs, std::ranges::copy(call.inputs, instance.ports.begin()).out);

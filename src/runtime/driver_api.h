@@ -65,6 +65,15 @@ struct KernelNodeParameters {
   Context context = nullptr;
 };
 
+struct alignas(64) EncodedTensorMap {
+  std::array<uint64_t, 16> opaque;
+};
+enum class MapElement : int { UInt16 = 1 };
+enum class MapInterleave : int { None = 0 };
+enum class MapSwizzle : int { None = 0, Bytes32 = 1, Bytes64 = 2, Bytes128 = 3 };
+enum class MapPromotion : int { Bytes128 = 2 };
+enum class MapFill : int { Zeros = 0 };
+
 /// X(our name, exported symbol, parameters...). Each returns a Status, and every driver since CUDA 12.0 has it.
 #define TW_DRIVER_FUNCTIONS(X)                                                                                         \
   X(init, cuInit, unsigned)                                                                                            \
@@ -93,6 +102,11 @@ struct KernelNodeParameters {
   X(get_function, cuModuleGetFunction, EntryPoint*, Module, const char*)                                               \
   X(set_function_attribute, cuFuncSetAttribute, EntryPoint, FunctionAttribute, int)                                    \
   X(launch_kernel, cuLaunchKernelEx, const LaunchConfig*, EntryPoint, void**, void**)                                  \
+  X(encode_tiled_map, cuTensorMapEncodeTiled, EncodedTensorMap*, MapElement, unsigned, Address, const uint64_t*,       \
+    const uint64_t*, const unsigned*, const unsigned*, MapInterleave, MapSwizzle, MapPromotion, MapFill)               \
+  X(encode_window_map, cuTensorMapEncodeIm2col, EncodedTensorMap*, MapElement, unsigned, Address, const uint64_t*,     \
+    const uint64_t*, const int*, const int*, unsigned, unsigned, const unsigned*, MapInterleave, MapSwizzle,           \
+    MapPromotion, MapFill)                                                                                             \
   X(create_stream, cuStreamCreate, Stream*, unsigned)                                                                  \
   X(destroy_stream, cuStreamDestroy_v2, Stream)                                                                        \
   X(get_stream_id, cuStreamGetId, Stream, uint64_t*)                                                                   \

@@ -42,12 +42,27 @@ std::optional<Launch> Launch::of(const Step& step, const LoadedKernel& kernel, c
     }
     launch.geometry_.grid[axis] = static_cast<unsigned>(grid[axis]);
   }
-  for (const Argument& argument : step.arguments) {
-    const auto* buffer = std::get_if<Buffer>(&argument);
-    launch.values_.push_back(buffer != nullptr ? locate(*buffer) : std::get<Size>(argument).evaluate(sizes));
+  launch.values_.resize(step.arguments.size());
+  for (size_t index = 0; index < step.arguments.size(); ++index) {
+    const Argument& argument = step.arguments[index];
+    auto& value = launch.values_[index];
+    if (const auto* map = std::get_if<TensorMap>(&argument)) {
+      launch.pointers_.push_back(value.emplace<1>(std::make_unique<SizedTensorMap>(*map, sizes))->encoded());
+    } else {
+      const auto* size = std::get_if<Size>(&argument);
+      launch.pointers_.push_back(&value.emplace<0>(size != nullptr ? size->evaluate(sizes) : 0));
+    }
+    if (const Buffer* buffer = buffer_of(argument)) launch.set_address(index, locate(*buffer));
   }
-  for (uint64_t& value : launch.values_) launch.pointers_.push_back(&value);
   return launch;
+}
+
+void Launch::set_address(size_t argument, Address address) {
+  if (auto* map = std::get_if<std::unique_ptr<SizedTensorMap>>(&values_[argument])) {
+    (*map)->encode(address);
+  } else {
+    std::get<uint64_t>(values_[argument]) = address;
+  }
 }
 
 void Launch::enqueue(Stream stream, bool dependent) {

@@ -2,11 +2,14 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "runtime/driver.h"
 #include "runtime/plan.h"
+#include "runtime/tensor_map.h"
 
 namespace tensorweld::cuda {
 
@@ -29,7 +32,8 @@ class Launch {
   Launch& operator=(Launch&&) = default;
 
   const Step& step() const { return *step_; }
-  void set_argument(size_t index, Address address) { values_[index] = address; }
+  /// Says where the buffer of an argument now lies.
+  void set_address(size_t argument, Address address);
 
   /// A `dependent` kernel may start before the previous one in the stream has ended.
   void enqueue(Stream stream, bool dependent);
@@ -42,7 +46,7 @@ class Launch {
   const Step* step_;
   const LoadedKernel* kernel_;
   LaunchGeometry geometry_{};
-  std::vector<uint64_t> values_;
+  std::vector<std::variant<uint64_t, std::unique_ptr<SizedTensorMap>>> values_;
   std::vector<void*> pointers_;  ///< To each of `values_`, as the driver takes them.
 };
 

@@ -26,6 +26,11 @@ std::vector<Size> symbols_of(const Plan& plan) {
     std::ranges::for_each(step.grid, collect);
     for (const Argument& argument : step.arguments) {
       if (const auto* size = std::get_if<Size>(&argument)) collect(*size);
+      if (const auto* map = std::get_if<TensorMap>(&argument)) {
+        collect(map->offset);
+        std::ranges::for_each(map->shape, collect);
+        std::ranges::for_each(map->strides, collect);
+      }
     }
   }
   return symbols;

@@ -8,7 +8,7 @@ std::map<Buffer, Lifetime> lifetimes(const Plan& plan) {
   std::map<Buffer, Lifetime> result;
   for (int index = 0; index < std::ssize(plan.steps); ++index) {
     for (const Argument& argument : plan.steps[index].arguments) {
-      if (const auto* buffer = std::get_if<Buffer>(&argument)) {
+      if (const Buffer* buffer = buffer_of(argument)) {
         result.try_emplace(*buffer, Lifetime{index, index}).first->second.last = index;
       }
     }

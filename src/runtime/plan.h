@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -37,8 +38,34 @@ struct Buffer {
   auto operator<=>(const Buffer&) const = default;
 };
 
-/// A Size is passed as an int64. So every argument has 8 bytes.
-using Argument = std::variant<Buffer, Size>;
+/// A strided tensor of 16-bit elements within a buffer, and the box that Hopper's copy engine takes from it at a time.
+/// Axis 0 is the contiguous one. What lies outside `shape` reads as zero.
+struct TensorMap {
+  /// For an image with the axes (channel, x, y, image). A copy visits consecutive positions of a window, x first.
+  struct Window {
+    /// Along x and y, the window's corner runs from `lower` to at most `size - 1 + upper`. For a convolution, `lower`
+    /// is minus the padding before, and `upper` is the padding after less (kernel - 1) * dilation.
+    std::array<int, 2> lower, upper;
+    std::array<int, 2> strides;
+  };
+
+  Buffer buffer;
+  Size offset;  ///< In bytes, a multiple of 16.
+  std::array<Size, 4> shape;
+  std::array<Size, 3> strides;  ///< Of axes 1 to 3, in bytes, multiples of 16.
+  std::array<int, 4> box;       ///< With a window: the channels, and the number of positions.
+  int swizzle = 128;            ///< In bytes: 0, 32, 64 or 128.
+  std::optional<Window> window;
+};
+
+/// A Buffer is passed as a pointer, a Size as an int64, and a TensorMap by value in the driver's 128 bytes.
+using Argument = std::variant<Buffer, Size, TensorMap>;
+
+/// The buffer that an argument points into, or null.
+inline const Buffer* buffer_of(const Argument& argument) {
+  const auto* map = std::get_if<TensorMap>(&argument);
+  return map != nullptr ? &map->buffer : std::get_if<Buffer>(&argument);
+}
 
 struct Kernel {
   std::string name;    ///< Of its `extern "C"` entry point.

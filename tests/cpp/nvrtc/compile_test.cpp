@@ -1,0 +1,123 @@
+// With NVIDIA's own compiler, which needs no GPU.
+#include "backend/cuda/compile.h"
+
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+
+#include "backend/cuda/device_headers.h"
+#include "backend/cuda/kernel_cache.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "emulator/support.h"
+
+namespace tensorweld::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+std::string text_of(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+std::vector<fs::path> files_in(const fs::path& folder) {
+  return {fs::directory_iterator(folder), fs::directory_iterator()};
+}
+
+TEST(DeviceHeaders, AreFoundThroughEachOtherAndOnce) {
+  const std::vector<Header> available = {
+      {"a.cuh", "#include \"b.cuh\"\n#include <cmath>"}, {"b.cuh", "#include \"a.cuh\""}, {"c.cuh", ""}};
+  const std::vector<Header> found = included_headers("#include \"a.cuh\"\n#include \"b.cuh\"", available);
+  ASSERT_EQ(found.size(), 2);
+  EXPECT_EQ(found[1].name, "b.cuh");
+}
+
+TEST(KernelCache, KeysDependOnCompilerSourceAndHeaders) {
+  const auto key = [](const char* compiler, const char* source, const char* header) {
+    return KernelCache::key(compiler, source, std::array{Header{"a.cuh", header}});
+  };
+  EXPECT_EQ(key("c", "s", "h"), key("c", "s", "h"));
+  EXPECT_THAT((std::array{key("x", "s", "h"), key("c", "x", "h"), key("c", "s", "x"), key("cs", "", "h")}),
+              testing::Not(testing::Contains(key("c", "s", "h"))));
+}
+
+TEST(KernelCache, ForgetsWhatIsDamaged) {
+  const emulator::TemporaryFolder folder;
+  const KernelCache cache(folder.path());
+  const std::vector<std::byte> binary(100, std::byte{7});
+  EXPECT_EQ(cache.find("key"), std::nullopt);
+  for (const int length : {0, 50, 200}) {
+    cache.store("key", binary);
+    EXPECT_EQ(cache.find("key"), binary);
+    fs::resize_file(files_in(folder.path() / "kernels").at(0), length);
+    EXPECT_EQ(cache.find("key"), std::nullopt);
+  }
+}
+
+class Compile : public testing::Test {
+ protected:
+  void SetUp() override {
+    try {
+      Nvrtc(90, BinaryFormat::Cubin);
+    } catch (const UserError& error) {
+      GTEST_SKIP() << error.what();
+    }
+    setenv("TENSORWELD_CACHE_DIR", folder.path().c_str(), 1);
+  }
+
+  static std::string compile(int capability, BinaryFormat format = BinaryFormat::Cubin, const std::string& body = "") {
+    Program program{.target = known_target(capability)};
+    program.kernels = {{"halve", R"(#include "ir/scalar_types.h"
+extern "C" __global__ void halve(tensorweld::Half* x) { *x = tensorweld::round_to_half(widen(*x) / 2); )" +
+                                     body + "}"}};
+    compile_kernels(program, format);
+    return text_of(program.kernels[0].binary);
+  }
+
+  emulator::TemporaryFolder folder;
+};
+
+TEST_F(Compile, GivesACubinForEveryKnownTarget) {
+  for (const Target& target : known_targets()) EXPECT_THAT(compile(target.capability), testing::StartsWith("\177ELF"));
+  EXPECT_EQ(files_in(folder.path() / "kernels").size(), known_targets().size());
+}
+
+TEST_F(Compile, GivesPtxThatEndsInZero) {
+  const std::string ptx = compile(80, BinaryFormat::Ptx);
+  EXPECT_THAT(ptx, HasSubstr(".target sm_80"));
+  EXPECT_EQ(ptx.back(), '\0');
+}
+
+TEST_F(Compile, TakesASecondBuildFromTheCache) {
+  compile(90);
+  const std::string planted = "planted";
+  KernelCache(folder.path())
+      .store(files_in(folder.path() / "kernels").at(0).filename(), std::as_bytes(std::span(planted)));
+  EXPECT_EQ(compile(90), planted);
+}
+
+TEST_F(Compile, WorksWhenTheCacheCannotBeWritten) {
+  write_file_atomically(folder.path() / "kernels", {});
+  EXPECT_THAT(compile(90), testing::StartsWith("\177ELF"));
+}
+
+TEST_F(Compile, ReportsTheCompilersLog) {
+  EXPECT_THAT([] { compile(90, BinaryFormat::Cubin, "no_such_function();"); },
+              ThrowsMessage<InternalError>(HasSubstr("no_such_function")));
+}
+
+TEST(Nvrtc, NamesTheCureAndThePipPackagesThatItTried) {
+  const emulator::TemporaryFolder root;
+  const fs::path broken = root.path() / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12";
+  write_file_atomically(broken, {});
+  add_library_root(root.path());
+  constexpr int kRetiredCapability = 30;
+  EXPECT_THAT(
+      [] { Nvrtc(kRetiredCapability, BinaryFormat::Cubin); },
+      ThrowsMessage<UserError>(testing::AllOf(HasSubstr("pip install nvidia-cuda-nvrtc-cu12"), HasSubstr(broken))));
+}
+
+}  // namespace
+}  // namespace tensorweld::cuda

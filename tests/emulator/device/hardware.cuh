@@ -1,0 +1,160 @@
+// Stands in for src/backend/cuda/kernels/hardware.cuh, which describes each function, and has the same conditions on
+// the capability. The compiler's command line defines TW_CAPABILITY.
+#pragma once
+
+#include "ir/scalar_types.h"
+#include "machine.h"
+
+#define TW_BY_VALUE const
+#define TW_KERNEL(threads, resident_blocks) \
+  constexpr int kMostThreads = threads;     \
+  extern "C" void
+
+namespace tensorweld {
+namespace emulator {
+
+inline Machine* machine;
+
+template <class T>
+constexpr Element kElement = kIsSame<T, Half> ? Element::Half : Element::BFloat16;
+
+struct alignas(16) Cell {
+  uint32_t words[4];
+};
+
+inline float flush_subnormal(float x) { return __builtin_fabsf(x) < 0x1p-126F ? __builtin_copysignf(0, x) : x; }
+
+}  // namespace emulator
+
+inline int thread_index() { return emulator::machine->thread; }
+inline int block_x() { return emulator::machine->block[0]; }
+
+inline void sync_block() { emulator::machine->sync_block(); }
+inline void sync_warp() { emulator::machine->sync_warp(); }
+inline uint32_t shuffle_bits(uint32_t bits, int lane) { return emulator::machine->shuffle(bits, lane); }
+inline uint32_t shuffle_xor_bits(uint32_t bits, int mask) { return shuffle_bits(bits, thread_index() ^ mask); }
+inline bool any_in_warp(bool condition) { return emulator::machine->any_in_warp(condition); }
+
+inline void launch_dependents() {}
+inline void wait_for_dependencies() {
+#if TW_CAPABILITY >= 90
+  emulator::machine->wait_for_dependencies();
+#endif
+}
+
+inline float exp2_fast(float x) { return emulator::flush_subnormal(__builtin_exp2f(x)); }
+inline float reciprocal_fast(float x) { return emulator::flush_subnormal(1 / emulator::flush_subnormal(x)); }
+template <class T>
+uint32_t pack_pair(float low, float high) {
+  return convert<T>(low).bits | uint32_t{convert<T>(high).bits} << 16;
+}
+
+template <bool kReadOnce>
+void load_weights(uint32_t (&words)[4], const void* source) {
+  const emulator::Cell cell = *static_cast<const emulator::Cell*>(source);
+  memcpy(words, &cell, sizeof(cell));
+}
+inline void prefetch_to_l2(const void* /*source*/) {}
+// Threads change only at barriers and warp-wide instructions, so all between those is atomic.
+inline uint32_t compare_and_swap(uint32_t* word, uint32_t expected, uint32_t desired) {
+  return __sync_val_compare_and_swap(word, expected, desired);
+}
+inline uint64_t compare_and_swap(uint64_t* word, uint64_t expected, uint64_t desired) {
+  return __sync_val_compare_and_swap(word, expected, desired);
+}
+
+inline char* shared_memory() { return emulator::machine->shared_memory; }
+inline uint32_t shared_address(const void* pointer) { return emulator::machine->shared_address(pointer); }
+
+inline void commit_copies() { emulator::machine->commit_copies(); }
+template <int kPending>
+void wait_for_copies() {
+  emulator::machine->wait_for_copies(kPending);
+}
+inline void copy_async(uint32_t address, const void* source, bool valid) {
+  emulator::machine->copy_async(address, source, valid);
+#if TW_CAPABILITY < 80
+  commit_copies();
+  wait_for_copies<0>();
+#endif
+}
+
+#if TW_CAPABILITY >= 75
+
+template <bool kTransposed>
+void load_matrices(uint32_t (&matrices)[4], uint32_t address) {
+  emulator::machine->load_matrices(matrices, address, kTransposed);
+}
+template <class T>
+void mma(float* d, const uint32_t* a, uint32_t b0, uint32_t b1) {
+  static_assert(TW_CAPABILITY >= 80 || kIsSame<T, Half>);
+  emulator::machine->mma(emulator::kElement<T>, d, a, b0, b1);
+}
+
+#endif
+#if TW_CAPABILITY == 90
+
+inline void cluster_arrive() { emulator::machine->cluster_arrive(); }
+inline void cluster_wait() { emulator::machine->cluster_wait(); }
+inline uint32_t address_in_block(uint32_t address, int rank) {
+  return emulator::machine->address_in_block(address, rank);
+}
+
+inline bool elect_one_lane() {
+  sync_warp();
+  return thread_index() % 32 == 0;
+}
+
+inline void barrier_init(uint32_t barrier, int arrivals) { emulator::machine->barrier_init(barrier, arrivals); }
+inline void publish_barriers() {}
+inline void barrier_arrive(uint32_t barrier) { emulator::machine->barrier_arrive(barrier, 0); }
+inline void barrier_expect(uint32_t barrier, int bytes) { emulator::machine->barrier_arrive(barrier, bytes); }
+inline void barrier_wait(uint32_t barrier, int parity) { emulator::machine->barrier_wait(barrier, parity); }
+
+template <bool kReadOnce>
+void copy_bulk(uint32_t address, const void* source, int bytes, uint32_t barrier) {
+  emulator::machine->transfer(address, source, bytes, barrier);
+}
+inline void prefetch_bulk(const void* /*source*/, int /*bytes*/) {}
+
+using TensorMap = emulator::TensorDescription;
+inline void prefetch_map(const TensorMap& /*map*/) {}
+inline void copy_box(uint32_t address, const TensorMap& map, int x, int y, int z, int w, uint32_t barrier) {
+  const int corner[] = {x, y, z, w};
+  emulator::machine->copy_tensor(address, map, corner, nullptr, barrier);
+}
+inline void copy_pixels(uint32_t address, const TensorMap& map, int channel, int x, int y, int image, int dx, int dy,
+                        uint32_t barrier) {
+  const int corner[] = {channel, x, y, image};
+  const int shift[] = {static_cast<uint16_t>(dx), static_cast<uint16_t>(dy)};
+  emulator::machine->copy_tensor(address, map, corner, shift, barrier);
+}
+
+inline void send(uint32_t address, const float* values, uint32_t barrier) {
+  emulator::Cell cell;
+  memcpy(&cell, values, sizeof(cell));
+  emulator::machine->transfer(address, &cell, sizeof(cell), barrier);
+}
+
+inline void fence_for_wgmma() {}
+inline void wgmma_begin() { emulator::machine->wgmma_begin(); }
+inline void wgmma_commit() { emulator::machine->wgmma_commit(); }
+template <int kPending>
+void wgmma_wait() {
+  emulator::machine->wgmma_wait(kPending);
+}
+inline void pin(float& /*value*/) {}
+inline void pin(uint32_t& /*value*/) {}
+
+template <class T, int kColumns, bool kTransposed>
+void wgmma(float* d, const uint32_t* a, uint64_t b, bool add) {
+  emulator::machine->wgmma(emulator::kElement<T>, kColumns, kTransposed, d, a, 0, b, add);
+}
+template <class T, int kColumns>
+void wgmma_shared(float* d, uint64_t a, uint64_t b, bool add) {
+  emulator::machine->wgmma(emulator::kElement<T>, kColumns, false, d, nullptr, a, b, add);
+}
+
+#endif
+
+}  // namespace tensorweld

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+
+namespace tensorweld::emulator {
+
+/// Fresh memory is full of this, which is a NaN in every floating-point type.
+constexpr int kPoison = 0xff;
+
+/// Memory that ends where pages begin that cannot be touched, and has such pages before it too.
+class GuardedMemory {
+ public:
+  GuardedMemory(size_t bytes, size_t alignment);
+  GuardedMemory(const GuardedMemory&) = delete;
+  GuardedMemory& operator=(const GuardedMemory&) = delete;
+  ~GuardedMemory();
+
+  char* data() const { return data_; }
+  size_t size() const { return size_; }
+  /// Includes the slack that alignment leaves at the end.
+  void poison() const;
+  bool slack_is_poisoned() const;
+
+ private:
+  size_t size_, padded_, mapped_;
+  char* mapping_;
+  char* data_;
+};
+
+/// A folder of our own that is removed with all it holds. No two in one process have had the same name.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace tensorweld::emulator

@@ -3,10 +3,10 @@ include(FetchContent)
 
 # Makes `target` of the headers in the folder `headers` of a release. The release's own CMake project is left out, so
 # that it installs nothing beside us.
-function(tensorweld_download_headers target url headers)
+function(tensorweld_download_headers target headers url sha256)
   string(MAKE_C_IDENTIFIER ${target} name)
   string(TOLOWER ${name} name)
-  FetchContent_Declare(${name} URL ${url} SOURCE_SUBDIR no-project)
+  FetchContent_Declare(${name} URL ${url} URL_HASH SHA256=${sha256} SOURCE_SUBDIR no-project)
   FetchContent_MakeAvailable(${name})
   add_library(${target} INTERFACE IMPORTED)
   target_include_directories(${target} INTERFACE ${${name}_SOURCE_DIR}/${headers})
@@ -16,19 +16,22 @@ find_package(Threads REQUIRED)
 
 find_package(fmt 9 QUIET)
 if(NOT fmt_FOUND)
-  tensorweld_download_headers(fmt::fmt-header-only https://github.com/fmtlib/fmt/archive/11.0.2.tar.gz include)
+  tensorweld_download_headers(fmt::fmt-header-only include https://github.com/fmtlib/fmt/archive/11.0.2.tar.gz
+    6cb1e6d37bdcb756dbbe59be438790db409cdb4868c66e888d5df9f13f7c027f)
   target_compile_definitions(fmt::fmt-header-only INTERFACE FMT_HEADER_ONLY)
   target_compile_options(fmt::fmt-header-only INTERFACE $<$<CXX_COMPILER_ID:MSVC>:/utf-8>)
 endif()
 
 find_package(Eigen3 3.4 QUIET NO_MODULE)
 if(NOT Eigen3_FOUND)
-  tensorweld_download_headers(Eigen3::Eigen https://gitlab.com/libeigen/eigen/-/archive/3.4.0/eigen-3.4.0.tar.gz .)
+  tensorweld_download_headers(Eigen3::Eigen . https://gitlab.com/libeigen/eigen/-/archive/3.4.0/eigen-3.4.0.tar.gz
+    8586084f71f9bde545ee7fa6d00288b264a2b7ac3607b974e54d13e7162c1c72)
 endif()
 
 find_package(nlohmann_json 3.11 QUIET)
 if(NOT nlohmann_json_FOUND)
-  tensorweld_download_headers(nlohmann_json::nlohmann_json https://github.com/nlohmann/json/archive/v3.11.3.tar.gz include)
+  tensorweld_download_headers(nlohmann_json::nlohmann_json include https://github.com/nlohmann/json/archive/v3.11.3.tar.gz
+    0d8ef5af7f9794e3263480193c491549b2ba6cc74bb018906202ada498a79406)
 endif()
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
@@ -36,12 +39,14 @@ if(XXHASH_INCLUDE_DIR)
   add_library(tensorweld_xxhash INTERFACE IMPORTED)
   target_include_directories(tensorweld_xxhash INTERFACE ${XXHASH_INCLUDE_DIR})
 else()
-  tensorweld_download_headers(tensorweld_xxhash https://github.com/Cyan4973/xxHash/archive/v0.8.2.tar.gz .)
+  tensorweld_download_headers(tensorweld_xxhash . https://github.com/Cyan4973/xxHash/archive/v0.8.2.tar.gz
+    baee0c6afd4f03165de7a4e67988d16f0f2b257b51d0e3cb91909302a26a79c4)
 endif()
 target_compile_definitions(tensorweld_xxhash INTERFACE XXH_INLINE_ALL)
 
 if(TENSORWELD_TESTS)
   set(INSTALL_GTEST OFF)
-  FetchContent_Declare(GTest URL https://github.com/google/googletest/archive/v1.15.2.tar.gz FIND_PACKAGE_ARGS)
+  FetchContent_Declare(GTest URL https://github.com/google/googletest/archive/v1.15.2.tar.gz
+    URL_HASH SHA256=7b42b4d6ed48810c5362c265a17faebe90dc2373c885e5216439d37927f02926 FIND_PACKAGE_ARGS)
   FetchContent_MakeAvailable(GTest)
 endif()

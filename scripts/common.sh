@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing it moves to the repository's root.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+build_folder=build/release
+export PYTHONPATH="$PWD/python${PYTHONPATH:+:$PYTHONPATH}"
+
+# Installs those of the named Debian packages that are missing. Other systems must bring a compiler and Python.
+install_system_packages() {
+  command -v apt-get >/dev/null || return 0
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  echo "Installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+# Installs what a build needs, and one dependency group of pyproject.toml into .venv, which it activates.
+install_dependencies() {
+  install_system_packages g++ python3-dev python3-venv \
+    libeigen3-dev libfmt-dev libgmock-dev libgtest-dev libxxhash-dev nlohmann-json3-dev
+  [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+  export PATH="$PWD/.venv/bin:$PATH"
+  echo "Installing the Python packages of the group '$1' into .venv"
+  python3 -m pip install --quiet 'pip>=25.1'
+  python3 -m pip install --quiet --no-compile --group "$1"
+}
+
+# Builds the named targets. The Python extension lands in python/tensorweld.
+build() {
+  cmake -S . -B "$build_folder" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DTENSORWELD_TESTS=ON \
+    -DPython_EXECUTABLE="$(command -v python3)"
+  cmake --build "$build_folder" --target "$@"
+}

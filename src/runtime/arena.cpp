@@ -5,6 +5,7 @@
 namespace tensorweld::cuda {
 namespace {
 
+/// A new set of sizes evicts the least recently used ones beyond this many instantiated graphs.
 constexpr size_t kGraphsPerArena = 128;
 constexpr size_t kArenasThatStay = 4;
 constexpr uint64_t kDefaultStreamId = ~uint64_t{0};

@@ -19,6 +19,10 @@ namespace tensorweld::cuda {
 #define TW_DECLARE(name, symbol, ...) extern "C" Status symbol(__VA_ARGS__);
 TW_DRIVER_FUNCTIONS(TW_DECLARE)
 #undef TW_DECLARE
+/// The CUDA runtime finds the driver's functions through this one, where we look ours up by name.
+extern "C" Status cuGetProcAddress_v2(const char* symbol, void** function, int version, uint64_t flags, int* outcome);
+/// NVIDIA's own NVRTC calls this without checking that it exists.
+extern "C" Status cuGetExportTable(const void** /*table*/, const void* /*id*/) { return Status::NoDevice; }
 /// How often a function has been called.
 extern "C" int64_t tensorweld_emulator_calls(const char* symbol);
 extern "C" int64_t tensorweld_emulator_allocated_bytes();
@@ -195,6 +199,15 @@ int64_t tensorweld_emulator_calls(const char* symbol) {
 int64_t tensorweld_emulator_allocated_bytes() {
   const std::lock_guard lock(device().mutex);
   return static_cast<int64_t>(device().allocated_bytes);
+}
+
+// To the CUDA runtime, and so to PyTorch, this is a machine with a driver and no GPU.
+Status cuGetProcAddress_v2(const char* symbol, void** function, int /*version*/, uint64_t /*flags*/, int* outcome) {
+  *function = reinterpret_cast<void*>(+[] { return Status::NoDevice; });
+  if (std::strcmp(symbol, "cuDriverGetVersion") == 0) *function = reinterpret_cast<void*>(cuDriverGetVersion);
+  if (std::strcmp(symbol, "cuGetProcAddress") == 0) *function = reinterpret_cast<void*>(cuGetProcAddress_v2);
+  if (outcome != nullptr) *outcome = 0;
+  return Status::Success;
 }
 
 // The device and its context

@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(tensorweld VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENSORWELD_TESTS "Build the C++ tests" OFF)
+option(TENSORWELD_PYTHON "Build the Python extension" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -15,6 +16,9 @@ include(cmake/Components.cmake)
 include(cmake/EmbedHeaders.cmake)
 
 add_subdirectory(src)
+if(TENSORWELD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(TENSORWELD_TESTS)
   enable_testing()
   add_subdirectory(tests)

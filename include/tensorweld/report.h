@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tensorweld {
+
+/// What runs where, and why.
+struct Report {
+  struct Step {
+    std::string kernel;
+    std::string detail;
+    std::vector<std::string> layers;  ///< The source model's names for what it computes.
+  };
+
+  std::string backend;
+  std::string device;
+  std::string reason;  ///< Why this back end was chosen.
+  std::vector<Step> steps;
+  std::vector<std::string> fallback_ops;  ///< Operators left to the source framework.
+  int64_t weight_bytes = 0;
+  int64_t arena_bytes = 0;  ///< For one call at the sizes of the example.
+  double build_seconds = 0;
+
+  std::string to_string() const;
+};
+
+/// Where the time of one call goes.
+struct Profile {
+  std::vector<Report::Step> steps;
+  std::vector<double> microseconds;  ///< What each step adds to the call.
+
+  double total_microseconds() const;
+  std::string to_string() const;
+};
+
+}  // namespace tensorweld

@@ -1,0 +1,15 @@
+// The parts of the extension module tensorweld._core.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tensorweld::python {
+
+namespace nb = nanobind;
+
+/// Handing an ATen program over, and compiling it.
+void bind_compiler(nb::module_& module);
+/// Calling an engine with torch tensors.
+void bind_caller(nb::module_& module);
+
+}  // namespace tensorweld::python

@@ -1,0 +1,316 @@
+// The path of every call. It reaches torch only through Python objects, so that it fits any version of torch, and with
+// fixed shapes it allocates nothing but the results.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <array>
+#include <memory_resource>
+#include <optional>
+
+#include "base/error.h"
+#include "bindings.h"
+#include "ir/dtype.h"
+#include "tensorweld/engine.h"
+
+namespace tensorweld::python {
+namespace {
+
+using Sizes = std::span<const int64_t>;
+using Tensors = std::pmr::vector<nb::object>;
+
+nb::object owned(PyObject* object) {
+  if (object == nullptr) throw nb::python_error();
+  return nb::steal(object);
+}
+
+nb::object interned(const char* name) { return owned(PyUnicode_InternFromString(name)); }
+
+nb::object attribute(nb::handle object, nb::handle name) { return owned(PyObject_GetAttr(object.ptr(), name.ptr())); }
+
+nb::object call_method(nb::handle object, nb::handle name) {
+  PyObject* self = object.ptr();
+  return owned(PyObject_VectorcallMethod(name.ptr(), &self, 1, nullptr));
+}
+
+int64_t item(nb::handle tuple, size_t index) {
+  return PyLong_AsLongLong(PyTuple_GetItem(tuple.ptr(), static_cast<Py_ssize_t>(index)));
+}
+
+nb::tuple to_tuple(Sizes values) { return nb::tuple(nb::cast(std::vector<int64_t>(values.begin(), values.end()))); }
+
+/// The arguments of torch.empty_strided for a dense tensor.
+struct Recipe {
+  Recipe(Sizes sizes, const std::vector<int>& order, nb::handle dtype) : shape(to_tuple(sizes)), dtype(dtype) {
+    std::vector<int64_t> steps(sizes.size());
+    int64_t step = 1;
+    for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+      steps[*axis] = step;
+      step *= std::max<int64_t>(sizes[*axis], 1);
+    }
+    strides = to_tuple(steps);
+  }
+
+  nb::tuple shape, strides;
+  nb::handle dtype;
+};
+
+/// A device whose memory the engine can be given.
+struct Place {
+  Device device;
+  nb::object torch_device;
+  nb::object empty_strided;  ///< (shape, strides, dtype) -> tensor
+
+  nb::object allocate(const Recipe& recipe) const { return empty_strided(recipe.shape, recipe.strides, recipe.dtype); }
+};
+
+/// What one call holds on to.
+struct Frame {
+  std::array<std::byte, 8192> stack;
+  std::pmr::monotonic_buffer_resource arena{stack.data(), stack.size()};
+  std::pmr::vector<TensorView> inputs{&arena}, outputs{&arena};
+  Tensors results{&arena};
+  std::vector<std::vector<int64_t>> output_shapes;
+
+  struct Copy {
+    nb::object original, copy;
+    bool updated;
+  };
+  std::vector<Copy> copies;
+  /// Set when the inputs ask for the results to be elsewhere than the example's were.
+  const Place* results_place = nullptr;
+};
+
+/// An engine that takes and gives torch tensors. The Python class Engine derives from it.
+class Caller {
+ public:
+  /// `state` fills the engine's last inputs. `input_devices` and `output_devices` are those of the example.
+  Caller(Engine& engine, nb::handle torch, const nb::list& input_devices, const nb::list& output_devices,
+         const nb::list& state, bool flat_inputs, bool single_output)
+      : engine_(std::move(engine)),
+        tensor_type_(torch.attr("tensor_type")),
+        host_{Device{}, torch.attr("host"), torch.attr("empty_on_host")},
+        own_{engine_.device(), torch.attr("device"), torch.attr("empty_on_device")},
+        current_stream_(torch.attr("current_stream")),
+        device_index_(nb::int_(engine_.device().index)),
+        given_inputs_(input_devices.size()),
+        flat_inputs_(flat_inputs),
+        single_output_(single_output) {
+    for (const auto [name, dtype] : nb::cast<nb::dict>(torch.attr("dtypes"))) {
+      if (const auto known = dtype_named(nb::cast<std::string>(name))) dtypes_.emplace_back(*known, nb::borrow(dtype));
+    }
+    for (const nb::handle device : input_devices) input_devices_.push_back(nb::borrow(device));
+    for (const nb::handle tensor : state) bind_state(tensor);
+    for (const nb::handle device : output_devices) {
+      const TensorInfo& info = engine_.outputs().at(outputs_.size());
+      Output& output = outputs_.emplace_back(Output{nb::borrow(device), place_of(device)});
+      if (info.fixed_shape) output.recipe.emplace(*info.fixed_shape, info.order, torch_dtype(info.dtype));
+    }
+  }
+
+  Engine& engine() { return engine_; }
+
+  /// Engine.__call__. Anything but the example's flat list of torch tensors goes to the Python class.
+  nb::object call(nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
+    if (!flat_inputs_ || kwargs.size() != 0 || args.size() != given_inputs_ || !are_tensors(args)) {
+      return self.attr("_call_nested")(args, kwargs);
+    }
+    Frame frame;
+    execute(frame, args, false, [&](void* stream) { engine_.run(frame.inputs, frame.outputs, stream); });
+    return single_output_ ? frame.results[0] : self.attr("_assemble")(to_list(frame.results));
+  }
+
+  /// With `on_host`, inputs may be on the host wherever the example's were, and the results will be.
+  nb::list run(const nb::tuple& tensors, bool on_host) {
+    Frame frame;
+    execute(frame, checked(tensors), on_host, [&](void* stream) { engine_.run(frame.inputs, frame.outputs, stream); });
+    return to_list(frame.results);
+  }
+
+  Profile profile(const nb::tuple& tensors, bool on_host) {
+    Frame frame;
+    Profile profile;
+    execute(frame, checked(tensors), on_host,
+            [&](void* stream) { profile = engine_.profile(frame.inputs, frame.outputs, stream); });
+    return profile;
+  }
+
+ private:
+  struct State {
+    nb::object tensor;
+    std::optional<TensorView> view;  ///< Absent if each call has to copy the tensor.
+  };
+  struct Output {
+    nb::object device;
+    const Place* place;            ///< Null for a device that only torch reaches.
+    std::optional<Recipe> recipe;  ///< For a fixed shape.
+  };
+
+  static nb::list to_list(const Tensors& tensors) {
+    nb::list list;
+    for (const nb::object& tensor : tensors) list.append(tensor);
+    return list;
+  }
+
+  bool are_tensors(const nb::tuple& values) const {
+    auto* type = reinterpret_cast<PyTypeObject*>(tensor_type_.ptr());
+    for (const nb::handle value : values) {
+      if (!PyObject_TypeCheck(value.ptr(), type)) return false;
+    }
+    return true;
+  }
+
+  const nb::tuple& checked(const nb::tuple& tensors) const {
+    if (tensors.size() == given_inputs_ && are_tensors(tensors)) return tensors;
+    throw InternalError("expected {} tensors from the Python class", given_inputs_);
+  }
+
+  nb::handle torch_dtype(DType dtype) const {
+    return std::ranges::find(dtypes_, dtype, &std::pair<DType, nb::object>::first)->second;
+  }
+
+  DType dtype_of(nb::handle tensor, const TensorInfo& info) const {
+    const nb::object given = attribute(tensor, dtype_name_);
+    for (const auto& [dtype, object] : dtypes_) {
+      if (object.is(given)) return dtype;
+    }
+    throw UserError("input '{}': expected the dtype {}, got {}", info.name, info.dtype, nb::str(given).c_str());
+  }
+
+  const Place* place_of(nb::handle device) const {
+    if (device.equal(own_.torch_device)) return &own_;
+    return device.equal(host_.torch_device) ? &host_ : nullptr;
+  }
+
+  void* address_of(nb::handle tensor) const { return PyLong_AsVoidPtr(call_method(tensor, data_ptr_name_).ptr()); }
+
+  Sizes shape_of(nb::handle tensor, Frame& frame) const {
+    const nb::object shape = attribute(tensor, shape_name_);
+    const auto rank = static_cast<size_t>(PyTuple_Size(shape.ptr()));
+    int64_t* sizes = std::pmr::polymorphic_allocator<int64_t>(&frame.arena).allocate(rank);
+    for (size_t axis = 0; axis < rank; ++axis) sizes[axis] = item(shape, axis);
+    return {sizes, rank};
+  }
+
+  bool is_laid_out(nb::handle tensor, const TensorView& view, const std::vector<int>& order) const {
+    if (reinterpret_cast<uintptr_t>(view.data) % Engine::kAlignment != 0) return false;
+    const nb::object strides = call_method(tensor, stride_name_);
+    int64_t step = 1;
+    for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+      if (view.shape[*axis] != 1 && item(strides, *axis) != step) return false;
+      step *= view.shape[*axis];
+    }
+    return true;
+  }
+
+  void bind_state(nb::handle tensor) {
+    const TensorInfo& info = engine_.inputs().at(input_devices_.size());
+    input_devices_.push_back(attribute(tensor, device_name_));
+    State& state = state_.emplace_back(State{nb::borrow(tensor)});
+    const Place* place = place_of(input_devices_.back());
+    if (place == nullptr) return;
+    const TensorView view{address_of(tensor), info.dtype, info.fixed_shape.value(), place->device};
+    if (is_laid_out(tensor, view, info.order)) state.view = view;
+  }
+
+  /// The next input. One that the engine cannot read as it is gets copied by torch.
+  void add_input(Frame& frame, nb::handle tensor, bool on_host) const {
+    const size_t index = frame.inputs.size();
+    const TensorInfo& info = engine_.inputs()[index];
+    const nb::object device = attribute(tensor, device_name_);
+    const Place* place = place_of(device);
+    if (!device.equal(input_devices_[index])) {
+      if (place != &own_ && !(on_host && place == &host_)) {
+        throw UserError("input '{}': expected a tensor on {}, got one on {}", info.name,
+                        nb::str(input_devices_[index]).c_str(), nb::str(device).c_str());
+      }
+      if (!on_host) frame.results_place = &own_;
+    }
+    const DType dtype = dtype_of(tensor, info);
+    const Place& reached = place != nullptr ? *place : own_;
+    TensorView& view =
+        frame.inputs.emplace_back(TensorView{address_of(tensor), dtype, shape_of(tensor, frame), reached.device});
+    // The engine itself rejects a wrong rank.
+    if (view.shape.size() != info.order.size() || (place != nullptr && is_laid_out(tensor, view, info.order))) return;
+    nb::object original = tensor.attr("detach")();
+    nb::object copy = reached.allocate(Recipe(view.shape, info.order, torch_dtype(dtype))).attr("copy_")(original);
+    view.data = address_of(copy);
+    frame.copies.push_back({std::move(original), std::move(copy), info.updated});
+  }
+
+  void add_output(Frame& frame) const {
+    const size_t index = frame.outputs.size();
+    const TensorInfo& info = engine_.outputs()[index];
+    const Output& output = outputs_[index];
+    const Place* wanted = frame.results_place != nullptr ? frame.results_place : output.place;
+    const Place& place = wanted != nullptr ? *wanted : own_;
+    if (!output.recipe && frame.output_shapes.empty()) frame.output_shapes = engine_.output_shapes(frame.inputs);
+    const Sizes shape = output.recipe ? *info.fixed_shape : frame.output_shapes[index];
+    frame.results.push_back(output.recipe ? place.allocate(*output.recipe)
+                                          : place.allocate(Recipe(shape, info.order, torch_dtype(info.dtype))));
+    frame.outputs.push_back({address_of(frame.results.back()), info.dtype, shape, place.device});
+  }
+
+  template <class Launch>
+  void execute(Frame& frame, const nb::tuple& tensors, bool on_host, Launch launch) {
+    frame.inputs.reserve(engine_.inputs().size());
+    frame.outputs.reserve(outputs_.size());
+    frame.results.reserve(outputs_.size());
+    if (on_host) frame.results_place = &host_;
+    for (const nb::handle tensor : tensors) add_input(frame, tensor, on_host);
+    for (const State& state : state_) {
+      if (state.view) {
+        frame.inputs.push_back(*state.view);
+      } else {
+        add_input(frame, state.tensor, false);
+      }
+    }
+    for (size_t i = 0; i < outputs_.size(); ++i) add_output(frame);
+    void* stream = current_stream_.is_none() ? nullptr : PyLong_AsVoidPtr(current_stream_(device_index_).ptr());
+    {
+      const nb::gil_scoped_release unlocked;
+      launch(stream);
+    }
+    for (const auto& [original, copy, updated] : frame.copies) {
+      if (updated) original.attr("copy_")(copy);
+    }
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      if (frame.results_place != nullptr || outputs_[i].place != nullptr) continue;
+      frame.results[i] = frame.results[i].attr("to")(outputs_[i].device);
+    }
+  }
+
+  Engine engine_;
+  nb::object tensor_type_;
+  Place host_, own_;
+  nb::object current_stream_, device_index_;
+  size_t given_inputs_;
+  bool flat_inputs_, single_output_;
+  std::vector<std::pair<DType, nb::object>> dtypes_;
+  std::vector<nb::object> input_devices_;
+  std::vector<State> state_;
+  std::vector<Output> outputs_;
+  nb::object data_ptr_name_ = interned("data_ptr"), device_name_ = interned("device"), dtype_name_ = interned("dtype"),
+             shape_name_ = interned("shape"), stride_name_ = interned("stride");
+};
+
+}  // namespace
+
+void bind_caller(nb::module_& module) {
+  nb::class_<Caller>(module, "Caller")
+      .def(nb::init<Engine&, nb::handle, const nb::list&, const nb::list&, const nb::list&, bool, bool>())
+      .def("__call__", [](nb::pointer_and_handle<Caller> self, const nb::args& args,
+                          const nb::kwargs& kwargs) { return self.p->call(self.h, args, kwargs); })
+      .def("_run", &Caller::run)
+      .def("_profile", &Caller::profile)
+      .def_prop_ro(
+          "backend", [](Caller& caller) { return caller.engine().backend(); }, "The name of the back end that runs it.")
+      .def(
+          "report", [](Caller& caller) { return caller.engine().report(); }, "What runs where, and why.")
+      .def(
+          "synchronize", [](Caller& caller) { caller.engine().synchronize(); },
+          nb::call_guard<nb::gil_scoped_release>(),
+          "Waits for all calls, and raises what the GPU found wrong, such as an index out of range.");
+}
+
+}  // namespace tensorweld::python

@@ -1,0 +1,185 @@
+#include "compiler/compiler.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "backend/cuda/compile.h"
+#include "backend/cuda/lower.h"
+#include "base/error.h"
+#include "bindings.h"
+#include "frontend/aten/translate.h"
+#include "ir/printer.h"
+#include "passes/passes.h"
+
+namespace tensorweld::python {
+namespace {
+
+using aten::TensorId;
+using Order = std::vector<int>;
+using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
+
+/// Keeps a tensor among an operation's arguments apart from an integer.
+struct TensorHandle {
+  TensorId id;
+};
+
+DType to_dtype(std::string_view name) {
+  if (const std::optional<DType> dtype = dtype_named(name)) return *dtype;
+  throw UserError("the dtype {} is not supported", name);
+}
+
+aten::Argument to_argument(nb::handle value) {
+  if (value.is_none()) return {};
+  if (nb::isinstance<nb::bool_>(value)) return {nb::cast<bool>(value)};
+  if (nb::isinstance<nb::int_>(value)) {
+    int64_t integer = 0;
+    return nb::try_cast(value, integer) ? aten::Argument{Size(integer)} : aten::Argument{nb::cast<double>(value)};
+  }
+  if (nb::isinstance<nb::float_>(value)) return {nb::cast<double>(value)};
+  if (nb::isinstance<TensorHandle>(value)) return {nb::cast<TensorHandle>(value).id};
+  if (nb::isinstance<Size>(value)) return {nb::cast<Size>(value)};
+  if (!nb::isinstance<nb::list>(value)) return {std::string(nb::str(value).c_str())};
+  std::vector<aten::Argument> items;
+  for (const nb::handle item : value) items.push_back(to_argument(item));
+  return {std::move(items)};
+}
+
+void bind_sizes(nb::module_& module) {
+  nb::class_<Size>(module, "Size")
+      .def(nb::init_implicit<int64_t>())
+      .def_static(
+          "symbol",
+          [](std::string name, int64_t least, std::optional<int64_t> most, int64_t typical) {
+            return Size::symbol(std::move(name), least, most.value_or(Size::kUnbounded), typical);
+          },
+          nb::arg("name"), nb::arg("least"), nb::arg("most").none(), nb::arg("typical"))
+      .def("add", [](const Size& a, const Size& b) { return a + b; })
+      .def("mul", [](const Size& a, const Size& b) { return a * b; })
+      .def("floor_div", &floor_div)
+      .def("mod", &floor_mod)
+      .def("min", [](const Size& a, const Size& b) { return min(a, b); })
+      .def("max", [](const Size& a, const Size& b) { return max(a, b); });
+}
+
+void bind_program(nb::module_& module) {
+  using aten::Program;
+  using Kind = aten::Source::Kind;
+  nb::class_<TensorHandle>(module, "Tensor");
+  nb::class_<Program>(module, "Program")
+      .def(nb::init<>())
+      .def("add_tensor",
+           [](Program& program, std::string_view dtype, Shape shape, bool is_number) {
+             program.tensors.push_back({to_dtype(dtype), std::move(shape), is_number});
+             return TensorHandle{static_cast<TensorId>(program.tensors.size() - 1)};
+           })
+      .def("add_source",
+           [](Program& program, std::string name, TensorHandle tensor, Order order, bool is_input) {
+             program.sources.push_back(
+                 {is_input ? Kind::Input : Kind::Stored, std::move(name), tensor.id, std::move(order)});
+           })
+      .def("add_literal",
+           [](Program& program, std::string name, TensorHandle tensor, const nb::bytes& values) {
+             const auto* first = static_cast<const std::byte*>(values.data());
+             program.sources.push_back({Kind::Literal, std::move(name), tensor.id, {}, {first, first + values.size()}});
+           })
+      .def("add_operation",
+           [](Program& program, std::string name, std::string layer, const nb::dict& arguments,
+              const std::vector<TensorHandle>& results, bool writes, bool views) {
+             aten::Operation operation{
+                 .name = std::move(name), .layer = std::move(layer), .writes = writes, .views = views};
+             for (const auto [key, value] : arguments) {
+               operation.arguments.emplace_back(nb::cast<std::string>(key), to_argument(value));
+             }
+             for (const TensorHandle result : results) operation.results.push_back(result.id);
+             program.operations.push_back(std::move(operation));
+           })
+      .def("add_output",
+           [](Program& program, std::string name, TensorHandle tensor, Order order) {
+             program.outputs.push_back({std::move(name), tensor.id, std::move(order)});
+           })
+      .def("add_mutation", [](Program& program, TensorHandle source,
+                              TensorHandle contents) { program.mutations.emplace_back(source.id, contents.id); })
+      .def("translate", &aten::translate, ReleaseGil());
+  module.def("is_supported", &aten::is_supported);
+
+  nb::class_<aten::Refusal>(module, "Refusal")
+      .def_ro("name", &aten::Refusal::name)
+      .def_ro("layer", &aten::Refusal::layer)
+      .def_ro("reason", &aten::Refusal::reason);
+}
+
+Engine build(aten::Translation& translation, std::vector<Order> input_orders, std::vector<Order> output_orders,
+             const std::vector<std::pair<uintptr_t, bool>>& addresses, const Placement& placement,
+             std::optional<int> capability) {
+  std::vector<WeightData> weights;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): torch gives addresses as integers.
+  for (const auto& [address, on_gpu] : addresses) weights.push_back({reinterpret_cast<const void*>(address), on_gpu});
+  return compile(std::move(translation.graph), {std::move(input_orders), std::move(output_orders)}, weights, placement,
+                 capability);
+}
+
+Program lower(aten::Translation& translation, int capability, bool with_binaries) {
+  Graph graph = std::move(translation.graph);
+  optimize(graph);
+  const Target& target = cuda::known_target(capability);
+  return with_binaries ? cuda::compile_program(std::move(graph), target) : cuda::lower(std::move(graph), target);
+}
+
+void bind_cuda_program(nb::module_& module) {
+  nb::class_<Kernel>(module, "Kernel")
+      .def_ro("name", &Kernel::name)
+      .def_ro("source", &Kernel::source)
+      .def_ro("threads", &Kernel::threads)
+      .def_ro("shared_bytes", &Kernel::shared_bytes)
+      .def_prop_ro("binary",
+                   [](const Kernel& kernel) { return nb::bytes(kernel.binary.data(), kernel.binary.size()); });
+  const auto steps_of = [](const Plan& plan) {
+    std::vector<Report::Step> steps;
+    for (const Step& step : plan.steps)
+      steps.push_back({step.summary.kernel, step.summary.detail, step.summary.layers});
+    return steps;
+  };
+  nb::class_<Program>(module, "CudaProgram")
+      .def_ro("kernels", &Program::kernels)
+      .def_prop_ro("steps", [=](const Program& program) { return steps_of(program.call); })
+      .def_prop_ro("preparation_steps", [=](const Program& program) { return steps_of(program.preparation); });
+}
+
+}  // namespace
+
+void bind_compiler(nb::module_& module) {
+  bind_sizes(module);
+  bind_program(module);
+  bind_cuda_program(module);
+
+  nb::class_<Placement>(module, "Placement")
+      .def(
+          "__init__",
+          [](Placement* self, std::string_view backend, std::optional<std::string> device, std::string_view home) {
+            new (self) Placement(choose_placement(
+                backend, device ? std::optional(Device::parse(*device)) : std::nullopt, Device::parse(home)));
+          },
+          nb::arg("backend"), nb::arg("device").none(), nb::arg("home"))
+      .def_prop_ro("device", [](const Placement& placement) { return placement.device.to_string(); });
+  nb::class_<Engine>(module, "Built");
+
+  // `build`, `lower` and `optimized` use the translation's graph up.
+  nb::class_<aten::Translation>(module, "Translation")
+      .def_ro("input_sources", &aten::Translation::input_sources)
+      .def_ro("weight_sources", &aten::Translation::weight_sources)
+      .def_ro("refusals", &aten::Translation::refusals)
+      .def_ro("needs_functionalization", &aten::Translation::needs_functionalization)
+      .def("build", &build, nb::arg("input_orders"), nb::arg("output_orders"), nb::arg("weights"), nb::arg("placement"),
+           nb::arg("capability").none(), ReleaseGil())
+      .def("lower", &lower, ReleaseGil())
+      .def("optimized", [](aten::Translation& translation) {
+        optimize(translation.graph);
+        return to_string(translation.graph);
+      });
+}
+
+}  // namespace tensorweld::python

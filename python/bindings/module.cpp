@@ -1,0 +1,47 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "runtime/cuda_device.h"
+#include "tensorweld/engine.h"
+
+namespace tensorweld::python {
+namespace {
+
+void bind_reports(nb::module_& module) {
+  nb::class_<Report::Step>(module, "Step", "One kernel launch, or one operation on the CPU.")
+      .def_ro("kernel", &Report::Step::kernel)
+      .def_ro("detail", &Report::Step::detail)
+      .def_ro("layers", &Report::Step::layers)
+      .def("__repr__", [](const Report::Step& step) { return "<Step " + step.kernel + " " + step.detail + ">"; });
+  nb::class_<Report>(module, "Report", "What runs where, and why.")
+      .def_ro("backend", &Report::backend)
+      .def_ro("device", &Report::device)
+      .def_ro("reason", &Report::reason)
+      .def_ro("steps", &Report::steps)
+      .def_ro("fallback_ops", &Report::fallback_ops)
+      .def_ro("weight_bytes", &Report::weight_bytes)
+      .def_ro("arena_bytes", &Report::arena_bytes)
+      .def_ro("build_seconds", &Report::build_seconds)
+      .def("__repr__", &Report::to_string);
+  nb::class_<Profile>(module, "Profile", "Where the time of one call goes.")
+      .def_ro("steps", &Profile::steps)
+      .def_ro("microseconds", &Profile::microseconds)
+      .def_prop_ro("total_microseconds", &Profile::total_microseconds)
+      .def("__repr__", &Profile::to_string);
+}
+
+}  // namespace
+}  // namespace tensorweld::python
+
+NB_MODULE(_core, module) {
+  using namespace tensorweld;
+  const nanobind::exception<Error> error(module, "Error");
+  error.attr("__module__") = "tensorweld";
+  error.attr("__doc__") = "The base of every error that tensorweld raises.";
+  module.attr("ALIGNMENT") = Engine::kAlignment;
+  module.def("cuda_unavailable_reason", &cuda::unavailable_reason);
+  python::bind_reports(module);
+  python::bind_compiler(module);
+  python::bind_caller(module);
+}

@@ -1,0 +1,41 @@
+"""Compiles trained models to run as fast as an NVIDIA GPU allows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tensorweld._core import Error, Profile, Report
+from tensorweld._engine import Engine
+
+__all__ = ["Engine", "Error", "Profile", "Report", "compile"]
+
+
+def compile(
+    model: Any,
+    example_inputs: Any = None,
+    example_kwargs: Mapping[str, Any] | None = None,
+    *,
+    backend: str = "auto",
+    device: Any = None,
+    dynamic_shapes: Any = None,
+) -> Engine:
+    """Compiles a model into an engine that is called as the model is.
+
+    Args:
+        model: A `torch.nn.Module` or a `torch.export.ExportedProgram`.
+        example_inputs: A tuple of positional arguments, one tensor, or a mapping of keyword arguments such as a
+            tokenizer's output. An exported program brings its own.
+        example_kwargs: Keyword arguments beside positional ones.
+        backend: `"cuda"` or `"cpu"`, which then runs the model or raises; or `"auto"`, which follows `device`, then
+            `TENSORWELD_BACKEND`, then where the model is.
+        device: `"cpu"`, `"cuda"`, `"cuda:1"` or a `torch.device`.
+        dynamic_shapes: The sizes that vary from call to call, as `torch.export.export` takes them.
+
+    Raises:
+        Error: The model cannot be captured or uses unsupported operators, or the back end is not available.
+    """
+    # Importing torch takes seconds, and the package does not require it.
+    from tensorweld._pytorch import build, capture
+
+    return build.build(capture.capture(model, example_inputs, example_kwargs, dynamic_shapes), backend, device)

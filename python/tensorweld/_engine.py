@@ -1,0 +1,59 @@
+"""The engine as Python sees it. Calls with a flat list of tensors never leave its C++ base class."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tensorweld import _core
+
+if TYPE_CHECKING:
+    from tensorweld._pytorch.convention import Convention
+    from tensorweld._pytorch.tensors import TorchAccess
+
+
+class Engine(_core.Caller):
+    """A compiled model. Call it as the model is called, with torch tensors or NumPy arrays."""
+
+    def __init__(self, built: _core.Built, access: TorchAccess, convention: Convention, state: list[Any]) -> None:
+        super().__init__(
+            built,
+            access,
+            [port.device for port in convention.inputs],
+            [port.device for port in convention.outputs],
+            state,
+            convention.has_flat_inputs,
+            convention.has_single_output,
+        )
+        self._access, self._convention = access, convention
+
+    @property
+    def input_names(self) -> list[str]:
+        """The keys that `run` takes."""
+        return [port.name for port in self._convention.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        """The keys that `run` gives."""
+        return [port.name for port in self._convention.outputs]
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Calls the engine with tensors by name, and gives its outputs by name."""
+        if set(inputs) != set(self.input_names):
+            raise _core.Error(f"expected the inputs {self.input_names}, got {list(inputs)}")
+        return dict(zip(self.output_names, self._run_any([inputs[name] for name in self.input_names]), strict=True))
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> _core.Profile:
+        """Makes a call, waits for it, and gives the time of each step."""
+        return self._profile(*self._access.as_tensors(self._convention.flatten(args, kwargs), self.input_names))
+
+    def _run_any(self, values: Sequence[Any]) -> list[Any]:
+        tensors, are_arrays = self._access.as_tensors(values, self.input_names)
+        results = self._run(tensors, are_arrays)
+        return self._access.as_arrays(results, self.output_names) if are_arrays else results
+
+    def _call_nested(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._assemble(self._run_any(self._convention.flatten(args, kwargs)))
+
+    def _assemble(self, results: list[Any]) -> Any:
+        return self._convention.assemble(results)

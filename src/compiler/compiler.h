@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "compiler/interface.h"
+#include "compiler/placement.h"
+#include "ir/graph.h"
+#include "runtime/executable.h"
+#include "tensorweld/engine.h"
+
+namespace tensorweld {
+
+struct Engine::Parts {
+  Interface ports;
+  Placement placement;
+  std::unique_ptr<Executable> executable;
+  double build_seconds;
+};
+
+/// Optimises a front end's graph and builds it. The weights are in host memory or on the placement's device.
+/// `capability` builds the CUDA kernels that an older GPU would get.
+Engine compile(Graph graph, const Layouts& layouts, std::span<const WeightData> weights, Placement placement,
+               std::optional<int> capability = {});
+
+}  // namespace tensorweld

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ir/signature.h"
+#include "tensorweld/engine.h"
+
+namespace tensorweld {
+
+/// For each port, its axes as they lie in memory. See TensorInfo::order.
+struct Layouts {
+  std::vector<std::vector<int>> inputs, outputs;
+};
+
+/// A graph's signature as the model's caller sees it: with the model's own order of axes.
+class Interface {
+ public:
+  Interface(const Signature& signature, const Layouts& layouts);
+
+  const std::vector<TensorInfo>& inputs() const { return inputs_.infos; }
+  const std::vector<TensorInfo>& outputs() const { return outputs_.infos; }
+
+  /// Checks the inputs' dtypes and shapes, and gives the values of the named sizes.
+  Bindings bind(std::span<const TensorView> inputs) const;
+  std::vector<std::vector<int64_t>> output_shapes(const Bindings& sizes) const;
+  void check_outputs(std::span<const TensorView> outputs, const Bindings& sizes) const;
+
+ private:
+  struct Side {
+    Side(const char* role, const std::vector<Port>& ports, const std::vector<std::vector<int>>& orders);
+    /// All that can be checked before sizes are bound.
+    void check_types(std::span<const TensorView> tensors) const;
+    void check_varying_shapes(std::span<const TensorView> tensors, const Bindings& sizes) const;
+    [[noreturn]] void reject_shape(size_t index, const TensorView& tensor, std::string_view detail = {}) const;
+
+    const char* role;
+    std::vector<TensorInfo> infos;
+    std::vector<Shape> shapes;
+  };
+
+  /// An input's axis whose size is `factor * symbol + offset`.
+  struct Definition {
+    Size symbol;
+    std::string name;
+    size_t input, axis;
+    int64_t factor, offset;
+  };
+
+  Side inputs_, outputs_;
+  std::vector<Definition> definitions_;
+};
+
+}  // namespace tensorweld

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "tensorweld/device.h"
+
+namespace tensorweld {
+
+/// Where a model is to run.
+struct Placement {
+  std::string backend;
+  Device device;
+  std::string reason;
+};
+
+/// `backend` is "auto", which TENSORWELD_BACKEND overrides unless a device is given, or a back end's name. `home` is
+/// where the model's tensors are. Throws UserError if what was asked for cannot be had.
+Placement choose_placement(std::string_view backend, std::optional<Device> device, Device home);
+
+}  // namespace tensorweld

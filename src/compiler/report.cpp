@@ -1,0 +1,58 @@
+#include "tensorweld/report.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace tensorweld {
+namespace {
+
+std::string megabytes(int64_t bytes) { return fmt::format("{:.2f} MB", static_cast<double>(bytes) / 1e6); }
+
+/// One line for each step, in columns.
+std::vector<std::string> describe(const std::vector<Report::Step>& steps) {
+  size_t kernel_width = 0;
+  size_t detail_width = 0;
+  for (const Report::Step& step : steps) {
+    kernel_width = std::max(kernel_width, step.kernel.size());
+    detail_width = std::max(detail_width, step.detail.size());
+  }
+  std::vector<std::string> lines;
+  for (const Report::Step& step : steps) {
+    std::string& line =
+        lines.emplace_back(fmt::format("{:>4}  {:{}}  {:{}}  {}", lines.size(), step.kernel, kernel_width, step.detail,
+                                       detail_width, fmt::join(step.layers, ", ")));
+    line.erase(line.find_last_not_of(' ') + 1);
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::string Report::to_string() const {
+  std::string text = fmt::format("Back end: {} on {}, because {}\n", backend, device, reason);
+  text += fmt::format("Memory: {} of weights, {} for a call\n", megabytes(weight_bytes), megabytes(arena_bytes));
+  text += fmt::format("Built in {:.2f} s\n", build_seconds);
+  text += fallback_ops.empty() ? "Every operator is compiled\n"
+                               : fmt::format("Not compiled: {}\n", fmt::join(fallback_ops, ", "));
+  text += fmt::format("Steps: {}", steps.size());
+  for (const std::string& line : describe(steps)) text += "\n" + line;
+  return text;
+}
+
+double Profile::total_microseconds() const { return std::accumulate(microseconds.begin(), microseconds.end(), 0.0); }
+
+std::string Profile::to_string() const {
+  const double total = total_microseconds();
+  const std::vector<std::string> lines = describe(steps);
+  std::string text;
+  for (size_t i = 0; i < lines.size(); ++i) {
+    text += fmt::format("{:10.2f} us {:5.1f}% {}\n", microseconds[i], total > 0 ? 100 * microseconds[i] / total : 0,
+                        lines[i]);
+  }
+  return text + fmt::format("{:10.2f} us in all", total);
+}
+
+}  // namespace tensorweld

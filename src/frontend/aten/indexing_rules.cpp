@@ -1,0 +1,163 @@
+// Operators that read or write at positions that a tensor holds.
+#include <algorithm>
+
+#include "base/error.h"
+#include "frontend/aten/rules.h"
+#include "ops/movement.h"
+
+namespace tensorweld::aten {
+namespace {
+
+constexpr OutOfRange kChecked = OutOfRange::Error;
+
+/// PyTorch lets these operators treat a tensor of rank 0 as a vector.
+Value with_an_axis(Call& c, Value x) { return x->rank() == 0 ? c.b.reshape(x, {1}) : x; }
+
+/// `x[indices]` as a Gather of neighbouring axes of `x` transposed by `order`.
+struct Subscript {
+  std::vector<int> order;
+  int axis;
+  Values indices;
+};
+
+Subscript subscript(Call& c) {
+  Value x = c.self();
+  const Values given = c.tensors("indices");
+  Subscript result{};
+  std::vector<int> indexed;
+  std::vector<int> others;
+  Shape shape;
+  for (int axis = 0; axis < x->rank(); ++axis) {
+    Value index = axis < std::ssize(given) ? given[axis] : nullptr;
+    (index != nullptr ? indexed : others).push_back(axis);
+    if (index == nullptr) continue;
+    if (index->dtype == DType::Bool || index->dtype == DType::UInt8) {
+      throw UserError("a mask selects a number of elements that depends on the data");
+    }
+    result.indices.push_back(ops::wrap_negative(c.b, index, x->dim(axis)));
+    if (shape.size() < index->shape.size()) shape.insert(shape.begin(), index->shape.size() - shape.size(), 1);
+    for (int i = 1; i <= index->rank(); ++i) {
+      if (index->dim(-i) != 1) shape[shape.size() - i] = index->dim(-i);
+    }
+  }
+  if (indexed.empty()) throw UserError("expected at least one index");
+  for (Value& index : result.indices) index = c.b.broadcast(index, shape);
+  // Indices that slices separate put their axes first.
+  result.axis = indexed.back() - indexed.front() + 1 == std::ssize(indexed) ? indexed.front() : 0;
+  result.order = others;
+  result.order.insert(result.order.begin() + result.axis, indexed.begin(), indexed.end());
+  return result;
+}
+
+Value index(Call& c) {
+  const auto [order, axis, indices] = subscript(c);
+  return c.b.gather(c.b.transpose(c.self(), order), axis, indices, kChecked);
+}
+
+/// `x[..., mask] = value`, for a value that is the same at every place that the mask picks. Else null.
+Value masked_assignment(Call& c, Value value) {
+  const Values given = c.tensors("indices");
+  Value mask = given.back();
+  if (mask == nullptr || mask->dtype != DType::Bool || std::ranges::count(given, nullptr) + 1 != std::ssize(given)) {
+    return nullptr;
+  }
+  const int trailing = c.self()->rank() - (static_cast<int>(given.size()) - 1) - mask->rank();
+  if (value->elements() == 1) value = c.b.reshape(value, {});
+  if (value->rank() > trailing) return nullptr;
+  if (c.flag("accumulate")) value = c.b.add(c.self(), value);
+  return c.b.where(ops::reshape_axes(c.b, mask, mask->rank(), mask->rank(), Shape(trailing, 1)), value, c.self());
+}
+
+Value index_put(Call& c) {
+  Value values = c.operand("values", c.dtype());
+  if (Value assigned = masked_assignment(c, values)) return assigned;
+  const auto [order, axis, indices] = subscript(c);
+  Value x = c.b.transpose(c.self(), order);
+  const Shape shape = c.b.gather(x, axis, indices, kChecked)->shape;
+  const int surplus = values->rank() - static_cast<int>(shape.size());
+  values = c.b.broadcast(ops::remove_axes(c.b, values, ops::axis_range(0, surplus)), shape);
+  const auto combine = c.flag("accumulate") ? std::optional(Reduction::Sum) : std::nullopt;
+  return c.b.transpose(c.b.scatter(x, axis, indices, values, kChecked, combine), ops::inverse_order(order));
+}
+
+Value index_select(Call& c) {
+  Value index = with_an_axis(c, c.tensor("index"));
+  return c.b.reshape(c.b.gather(with_an_axis(c, c.self()), c.axis("dim"), {index}, kChecked), c.shape());
+}
+
+/// Writes whole slices along one axis.
+Value write_slices(Call& c, Value index, Value slices, std::optional<Reduction> combine) {
+  Value x = with_an_axis(c, c.self());
+  Shape shape = x->shape;
+  shape[c.axis("dim")] = index->elements();
+  return c.b.reshape(
+      c.b.scatter(x, c.axis("dim"), {with_an_axis(c, index)}, c.b.broadcast(slices, shape), kChecked, combine),
+      c.shape());
+}
+
+Value index_add(Call& c) {
+  Value slices = c.tensor("source");
+  if (c.literal("alpha") != 1) slices = c.b.mul(slices, c.operand("alpha", c.dtype()));
+  return write_slices(c, c.tensor("index"), slices, Reduction::Sum);
+}
+
+Value index_fill(Call& c) {
+  Value index = ops::wrap_negative(c.b, c.tensor("index"), with_an_axis(c, c.self())->dim(c.axis("dim")));
+  return write_slices(c, index, c.operand("value", c.dtype()), std::nullopt);
+}
+
+Value gather(Call& c) {
+  Value index = with_an_axis(c, c.tensor("index"));
+  return c.b.reshape(ops::gather_elements(c.b, with_an_axis(c, c.self()), c.axis("dim"), index, kChecked), c.shape());
+}
+
+Value scatter(Call& c, std::optional<Reduction> combine) {
+  Value index = with_an_axis(c, c.tensor("index"));
+  if (index->elements() == 0) return c.self();
+  Value updates = c.operand(3, c.dtype());
+  for (int axis = 0; axis < updates->rank(); ++axis) updates = c.b.slice(updates, axis, 0, index->dim(axis));
+  updates = c.b.broadcast(updates, index->shape);
+  const auto write = [&](Value x, Value values, std::optional<Reduction> how) {
+    return ops::scatter_elements(c.b, x, c.axis("dim"), index, values, kChecked, how);
+  };
+  Value x = with_an_axis(c, c.self());
+  if (combine && c.has("include_self") && !c.flag("include_self")) {
+    x = write(x, c.b.broadcast(c.b.identity(*combine, c.dtype()), index->shape), std::nullopt);
+  }
+  return c.b.reshape(write(x, updates, combine), c.shape());
+}
+
+Value scatter_reduce(Call& c) {
+  const std::string_view name = c.text("reduce");
+  if (name == "sum" || name == "add") return scatter(c, Reduction::Sum);
+  if (name == "prod" || name == "multiply") return scatter(c, Reduction::Product);
+  if (name == "amax") return scatter(c, Reduction::Max);
+  if (name == "amin") return scatter(c, Reduction::Min);
+  throw UserError("expected the reduction sum, prod, amax or amin, got {}", name);
+}
+
+Value one_hot(Call& c) {
+  const ops::Formula classes(c.b, c.b.iota(c.shape().back()));
+  return classes.equals(ops::insert_axis(c.b, c.self(), -1)).to(c.dtype());
+}
+
+constexpr Rule kRules[] = {
+    {"embedding", [](Call& c) { return c.b.gather(c.tensor("weight"), 0, {c.tensor("indices")}, kChecked); }},
+    {"index.Tensor _unsafe_index.Tensor", index},
+    {"index_put _unsafe_index_put", index_put},
+    {"index_select", index_select},
+    {"index_copy", [](Call& c) { return write_slices(c, c.tensor("index"), c.tensor("source"), std::nullopt); }},
+    {"index_add", index_add},
+    {"index_fill.int_Scalar index_fill.int_Tensor", index_fill},
+    {"gather", gather},
+    {"scatter.src scatter.value", [](Call& c) { return scatter(c, std::nullopt); }},
+    {"scatter_add", [](Call& c) { return scatter(c, Reduction::Sum); }},
+    {"scatter.reduce scatter.value_reduce scatter_reduce.two", scatter_reduce},
+    {"one_hot", one_hot},
+};
+
+}  // namespace
+
+std::span<const Rule> indexing_rules() { return kRules; }
+
+}  // namespace tensorweld::aten

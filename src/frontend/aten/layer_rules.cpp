@@ -1,0 +1,97 @@
+// Products, normalisations and attention.
+#include <cmath>
+#include <limits>
+
+#include "base/error.h"
+#include "frontend/aten/rules.h"
+#include "ops/layers.h"
+#include "ops/movement.h"
+#include "ops/statistics.h"
+
+namespace tensorweld::aten {
+namespace {
+
+/// beta * self + alpha * (left @ right)
+Value add_product(Call& c) {
+  const auto scaled = [&](Value x, Call::Key factor) -> Value {
+    if (c.literal(factor) == 1) return x;
+    return (ops::Formula(c.b, x).widened() * c.operand(factor, compute_type(x->dtype))).to(x->dtype);
+  };
+  Value product = scaled(ops::matmul(c.b, c.tensor(1), c.tensor(2)), "alpha");
+  // With beta = 0, even NaN in self is ignored.
+  return c.literal("beta") == 0 ? product : c.b.add(product, scaled(c.self(), "beta"));
+}
+
+Value batch_norm(Call& c) {
+  Value x = c.self();
+  Value mean = c.tensor("running_mean");
+  Value variance = c.tensor("running_var");
+  if (c.flag("training") || c.flag("use_input_stats")) {
+    if (mean != nullptr) throw UserError("it updates its statistics in training mode; call model.eval() first");
+    if (c.flag("use_input_stats")) {
+      return ops::group_norm(c.b, x, x->dim(1), c.tensor("weight"), c.tensor("bias"), c.number("eps"));
+    }
+    std::vector<int> axes = ops::axis_range(0, x->rank());
+    std::erase(axes, 1);
+    mean = c.b.reshape(ops::mean(c.b, ops::Formula(c.b, x).widened(), axes), {x->dim(1)});
+    variance = c.b.reshape(ops::variance(c.b, x, axes, 0), {x->dim(1)});
+  }
+  return ops::batch_norm(c.b, x, 1, mean, variance, c.tensor("weight"), c.tensor("bias"), c.number("eps"));
+}
+
+template <bool kCentred>
+Value layer_norm(Call& c) {
+  const double machine_epsilon =
+      c.dtype() == DType::Float64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
+  return ops::layer_norm(c.b, c.self(), static_cast<int>(c.sizes("normalized_shape").size()), c.tensor("weight"),
+                         c.tensor("bias"), c.has("eps") ? c.number("eps") : machine_epsilon, kCentred);
+}
+
+Value group_norm(Call& c) {
+  const Size groups = c.size(c.has("group") ? "group" : "num_groups");
+  return ops::group_norm(c.b, c.self(), groups, c.tensor("weight"), c.tensor("bias"), c.number("eps"));
+}
+
+Value attention(Call& c) {
+  if (c.flag("dropout_p")) throw UserError("expected dropout_p = 0, got {}; call model.eval()", c.number("dropout_p"));
+  Value q = c.self();
+  const double scale = c.has("scale") ? c.number("scale") : 1 / std::sqrt(static_cast<double>(q->dim(-1).value()));
+  Value mask = c.tensor(c.has("attn_bias") ? "attn_bias" : "attn_mask");
+  return ops::attention(c.b, q, c.tensor(1), c.tensor(2), mask, scale, c.flag("is_causal"));
+}
+
+/// For an operator whose other results serve only the backward pass.
+template <Value (*kTranslate)(Call&)>
+Values first_of_several(Call& c) {
+  return {kTranslate(c)};
+}
+
+constexpr Rule kRules[] = {
+    {"linear", [](Call& c) { return ops::linear(c.b, c.self(), c.tensor("weight"), c.tensor("bias")); }},
+    {"matmul linalg_matmul mm bmm mv dot", [](Call& c) { return ops::matmul(c.b, c.self(), c.tensor(1)); }},
+    {"addmm addmv baddbmm", add_product},
+    {"outer",
+     [](Call& c) { return c.b.mul(ops::insert_axis(c.b, c.operand(0, c.dtype()), 1), c.operand(1, c.dtype())); }},
+
+    {"batch_norm instance_norm", batch_norm},
+    {"native_batch_norm _native_batch_norm_legit.no_stats _native_batch_norm_legit_no_training "
+     "_batch_norm_no_update",
+     first_of_several<batch_norm>},
+    {"layer_norm", layer_norm<true>},
+    {"native_layer_norm", first_of_several<layer_norm<true>>},
+    {"rms_norm", layer_norm<false>},
+    {"_fused_rms_norm", first_of_several<layer_norm<false>>},
+    {"group_norm", group_norm},
+    {"native_group_norm", first_of_several<group_norm>},
+
+    {"scaled_dot_product_attention", attention},
+    {"_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu "
+     "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention",
+     first_of_several<attention>},
+};
+
+}  // namespace
+
+std::span<const Rule> layer_rules() { return kRules; }
+
+}  // namespace tensorweld::aten

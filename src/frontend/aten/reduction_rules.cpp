@@ -1,0 +1,124 @@
+// Operators that summarise or order the elements along axes.
+#include "frontend/aten/rules.h"
+#include "ops/activations.h"
+#include "ops/movement.h"
+#include "ops/statistics.h"
+
+namespace tensorweld::aten {
+namespace {
+
+using enum Reduction;
+
+/// Naming no axis means all of them.
+std::vector<int> reduced_axes(Call& c) {
+  const std::vector<int> axes = c.axes("dim");
+  return axes.empty() ? ops::axis_range(0, c.self()->rank()) : axes;
+}
+
+/// Gives a reduced tensor the result's dtype, and drops its reduced axes unless the result keeps them.
+Value finish(Call& c, Value reduced, size_t result = 0) {
+  return c.b.reshape(c.b.cast(reduced, c.dtype(result)), c.shape(result));
+}
+
+/// The first argument in `dtype`, flattened if it has no axis or the operator names none.
+Value lines(Call& c, DType dtype) {
+  Value x = c.operand(0, dtype);
+  return c.has("dim") && x->rank() > 0 ? x : c.b.reshape(x, {x->elements()});
+}
+
+int line_axis(Call& c) { return c.has("dim") ? c.axis("dim") : 0; }
+
+template <Reduction kReduction>
+Value reduce(Call& c) {
+  Value x = c.operand(0, c.dtype());
+  if (x->dtype == DType::Bool && (kReduction == Sum || kReduction == Product)) {
+    return finish(c, ops::reduce(c.b, kReduction == Sum ? Max : Min, x, reduced_axes(c)));
+  }
+  return finish(c, ops::reduce(c.b, kReduction, x, reduced_axes(c)));
+}
+
+template <Reduction kReduction>
+Value quantify(Call& c) {
+  // Here an empty list of axes means none.
+  return finish(
+      c, ops::reduce(c.b, kReduction, c.operand(0, DType::Bool), c.has("dim") ? c.axes("dim") : reduced_axes(c)));
+}
+
+Value mean(Call& c) { return finish(c, ops::mean(c.b, c.operand(0, c.dtype()), reduced_axes(c))); }
+
+template <bool kRoot>
+Value spread(Call& c) {
+  double correction = c.has("correction") ? c.number("correction") : 1;
+  if (c.has("unbiased")) correction = c.number("unbiased");
+  Value variance = ops::variance(c.b, c.self(), reduced_axes(c), correction);
+  return finish(c, kRoot ? c.b.map(Function::Sqrt, {variance}) : variance);
+}
+
+Value norm(Call& c) {
+  return finish(c, ops::vector_norm(c.b, c.operand(0, c.dtype()), reduced_axes(c), c.has(1) ? c.number(1) : 2));
+}
+
+template <Reduction kReduction>
+Value arg_extreme(Call& c) {
+  return finish(c, ops::arg_extreme(c.b, kReduction, lines(c, c.self()->dtype), line_axis(c)), c.result_count() - 1);
+}
+
+template <Reduction kReduction>
+Values extreme_and_index(Call& c) {
+  return {reduce<kReduction>(c), arg_extreme<kReduction>(c)};
+}
+
+template <Reduction kReduction>
+Value cumulative(Call& c) {
+  return finish(c, ops::cumulative(c.b, kReduction, lines(c, c.dtype()), line_axis(c)));
+}
+
+/// The values and indices of a sort, cut to the result's length.
+Values sorted(Call& c, bool descending) {
+  Value x = lines(c, c.self()->dtype);
+  const int axis = line_axis(c);
+  const Size count = c.shape().empty() ? 1 : c.shape()[axis];
+  Value indices = count == 1 && descending ? ops::arg_extreme(c.b, Max, x, axis)
+                                           : ops::sorted_indices(c.b, x, axis, descending, count);
+  return {c.b.reshape(ops::gather_elements(c.b, x, axis, indices, OutOfRange::Clamp), c.shape()),
+          c.b.reshape(indices, c.shape())};
+}
+
+constexpr Rule kRules[] = {
+    {"sum sum.dim_IntList", reduce<Sum>},
+    {"prod prod.dim_int", reduce<Product>},
+    {"amax max", reduce<Max>},
+    {"amin min", reduce<Min>},
+    {"any any.dim any.dims", quantify<Max>},
+    {"all all.dim all.dims", quantify<Min>},
+    {"mean mean.dim", mean},
+    {"var var.dim var.correction", spread<false>},
+    {"std std.dim std.correction", spread<true>},
+    {"var_mean var_mean.dim var_mean.correction",
+     [](Call& c) {
+       return Values{spread<false>(c), mean(c)};
+     }},
+    {"std_mean std_mean.dim std_mean.correction",
+     [](Call& c) {
+       return Values{spread<true>(c), mean(c)};
+     }},
+    {"linalg_vector_norm norm.Scalar norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype", norm},
+    {"argmax", arg_extreme<Max>},
+    {"argmin", arg_extreme<Min>},
+    {"max.dim", extreme_and_index<Max>},
+    {"min.dim", extreme_and_index<Min>},
+    {"cumsum", cumulative<Sum>},
+    {"cumprod", cumulative<Product>},
+    {"sort sort.stable", [](Call& c) { return sorted(c, c.flag("descending")); }},
+    {"argsort argsort.stable", [](Call& c) { return sorted(c, c.flag("descending"))[1]; }},
+    {"topk", [](Call& c) { return sorted(c, c.flag("largest")); }},
+    {"softmax.int _softmax", [](Call& c) { return finish(c, c.b.softmax(lines(c, c.dtype()), line_axis(c))); }},
+    {"log_softmax.int _log_softmax",
+     [](Call& c) { return finish(c, ops::log_softmax(c.b, lines(c, c.dtype()), line_axis(c))); }},
+};
+
+}  // namespace
+
+std::span<const Rule> reduction_rules() { return kRules; }
+
+}  // namespace tensorweld::aten

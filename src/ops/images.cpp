@@ -1,0 +1,149 @@
+#include "ops/images.h"
+
+#include "ops/formula.h"
+#include "ops/movement.h"
+#include "ops/statistics.h"
+
+namespace tensorweld::ops {
+namespace {
+
+int64_t extent(const Window& window, size_t axis) { return (window.size[axis] - 1) * window.dilation[axis] + 1; }
+
+/// Pools one axis into `parts` parts: their means if `reduction` is Sum.
+Value adaptive_pool_axis(Builder& b, Reduction reduction, Value x, int axis, const Size& parts) {
+  const Size size = x->dim(axis);
+  if (size == parts) return x;
+  if (floor_mod(size, parts) == 0) {
+    Value split = reshape_axes(b, x, axis, axis + 1, {parts, floor_div(size, parts)});
+    Value pooled = reduction == Reduction::Sum ? mean(b, split, {axis + 1}) : b.reduce(reduction, split, {axis + 1});
+    return remove_axes(b, pooled, {axis + 1});
+  }
+  const auto integer = [&](const Size& value) { return size_as(b, value, DType::Int64); };
+  const Shape table{parts, ceil_div(size, parts) + 1};
+  const Formula part(b, positions(b, table, 0));
+  const Formula start = part * integer(size) / integer(parts);
+  const Formula end = ((part + 1) * integer(size) + integer(parts - 1)) / integer(parts);
+  const Formula index = start + positions(b, table, 1);
+  const auto aligned = [&](Value value) { return reshape_axes(b, value, 2, 2, Shape(x->rank() - axis - 1, 1)); };
+  Value members = b.where(aligned(index.below(end)), b.gather(x, axis, {index}, OutOfRange::Clamp),
+                          b.identity(reduction, x->dtype));
+  Value pooled = b.reduce(reduction, members, {axis + 1});
+  if (reduction == Reduction::Sum) pooled = b.div(pooled, aligned((end - start).to(x->dtype)));
+  return remove_axes(b, pooled, {axis + 1});
+}
+
+Value adaptive_pool(Builder& b, Reduction reduction, Value x, const Shape& sizes) {
+  if (element_count(sizes) == 1) {
+    const std::vector<int> axes = axis_range(1, x->rank() - 1);
+    return reduction == Reduction::Sum ? mean(b, x, axes) : b.reduce(reduction, x, axes);
+  }
+  Value pooled = Formula(b, x).widened();
+  for (int axis = 1; axis < x->rank() - 1; ++axis) {
+    pooled = adaptive_pool_axis(b, reduction, pooled, axis, sizes[axis - 1]);
+  }
+  return b.cast(pooled, x->dtype);
+}
+
+/// The weight that Keys' cubic kernel gives to the neighbour `tap` (-1 to 2) of a point `fraction` past neighbour 0.
+Formula cubic_weight(const Formula& fraction, int tap) {
+  constexpr double kA = -0.75;
+  const Formula distance = (fraction - tap).apply(Function::Abs);
+  if (tap == 0 || tap == 1) return (distance * (kA + 2) - (kA + 3)) * distance * distance + 1;
+  return ((distance * kA - 5 * kA) * distance + 8 * kA) * distance - 4 * kA;
+}
+
+}  // namespace
+
+Value to_channels_last(Builder& b, Value x) { return move_axis(b, x, 1, -1); }
+
+Value to_channels_first(Builder& b, Value x) { return move_axis(b, x, -1, 1); }
+
+Value transposed_convolution(Builder& b, Value x, Value filter, const Window& window, int64_t groups) {
+  // It is a convolution by the mirrored filter, of the input spread out by the stride.
+  Value zero = b.scalar(false, x->dtype);
+  Window dense = window;
+  for (size_t i = 0; i < window.size.size(); ++i) {
+    const int axis = static_cast<int>(i) + 1;
+    const Size before = extent(window, i) - 1 - window.pad_before[i];
+    const Size after = extent(window, i) - 1 - window.pad_after[i];
+    if (window.stride[i] != 1) x = b.pad(x, zero, axis, 0, 0, window.stride[i]);
+    x = pad_constant(b, x, zero, axis, min(before, 0), min(after, 0));
+    dense.stride[i] = 1;
+    dense.pad_before[i] = max(before, 0);
+    dense.pad_after[i] = max(after, 0);
+    filter = flip(b, filter, axis);
+  }
+  Value grouped = b.swap_axes(reshape_axes(b, filter, 0, 1, {groups, floor_div(filter->dim(0), groups)}), 1, -1);
+  return b.convolution(x, reshape_axes(b, grouped, 0, 2, {grouped->dim(1) * groups}), dense, groups);
+}
+
+Window extended_to(Window window, Value x, const Shape& positions) {
+  for (size_t i = 0; i < positions.size(); ++i) {
+    const Size covered = (positions[i] - 1) * window.stride[i] + extent(window, i);
+    window.pad_after[i] = max(window.pad_after[i], covered - window.pad_before[i] - x->shape[i + 1]);
+  }
+  return window;
+}
+
+Value average_pool(Builder& b, Value x, const Window& window, const Shape& counted) {
+  Value total = b.window_reduce(Reduction::Sum, Formula(b, x).widened(), window);
+  const auto integer = [&](const Size& value) { return size_as(b, value, DType::Int64); };
+  Formula count(b, integer(1));
+  for (size_t i = 0; i < counted.size(); ++i) {
+    const int axis = static_cast<int>(i) + 1;
+    if (window.pad_before[i] == counted[i] && window.pad_after[i] == counted[i]) {
+      count = count * integer(window.size[i]);
+      continue;
+    }
+    const Formula start =
+        Formula(b, positions(b, total->shape, axis)) * integer(window.stride[i]) - integer(window.pad_before[i]);
+    const Formula end = (start + integer(window.size[i])).at_most(integer(x->dim(axis) + counted[i]));
+    count = count * (end - start.at_least(integer(-counted[i])));
+  }
+  return b.cast(b.div(total, count.to(total->dtype)), x->dtype);
+}
+
+Value adaptive_average_pool(Builder& b, Value x, const Shape& sizes) {
+  return adaptive_pool(b, Reduction::Sum, x, sizes);
+}
+
+Value adaptive_max_pool(Builder& b, Value x, const Shape& sizes) { return adaptive_pool(b, Reduction::Max, x, sizes); }
+
+Value resize_axis(Builder& b, Value x, int axis, const Size& size, Interpolation interpolation, Sampling sampling,
+                  std::optional<double> scale) {
+  const Size source = x->dim(axis);
+  const bool nearest = interpolation == Interpolation::Nearest;
+  if (const std::optional<Size> factor = exact_div(size, source); factor && factor->is_constant()) {
+    const bool exact = !scale || *scale == static_cast<double>(factor->value());
+    if (exact && (*factor == 1 || (nearest && sampling != Sampling::Corners))) {
+      return repeat_elements(b, x, axis, *factor);
+    }
+  }
+  const DType real = x->dtype == DType::Float64 ? DType::Float64 : DType::Float32;
+  const auto ratio = [&](const Size& top, const Size& bottom) -> Value {
+    return b.div(size_as(b, top, real), size_as(b, bottom, real));
+  };
+  Formula place(b, b.cast(b.iota(size), real));
+  if (sampling == Sampling::Centres) place = place + 0.5;
+  if (sampling == Sampling::Corners) {
+    place = place * ratio(source - 1, max(size - 1, 1));
+  } else {
+    place = place * (scale ? b.scalar(1 / *scale, real) : ratio(source, size));
+  }
+  if (nearest) return b.gather(x, axis, {place.to(DType::Int64)}, OutOfRange::Clamp);
+
+  if (sampling == Sampling::Centres) place = place - 0.5;
+  const Formula floor = place.apply(Function::Floor);
+  const Formula fraction(b, along_axis(b, place - floor, axis, x->rank()));
+  const auto neighbour = [&](int tap) {
+    return Formula(b, b.gather(x, axis, {floor.to(DType::Int64) + tap}, OutOfRange::Clamp)).to(real);
+  };
+  if (interpolation == Interpolation::Linear) {
+    return (neighbour(0) * (-fraction + 1) + neighbour(1) * fraction).to(x->dtype);
+  }
+  Formula total = neighbour(-1) * cubic_weight(fraction, -1);
+  for (int tap = 0; tap <= 2; ++tap) total = total + neighbour(tap) * cubic_weight(fraction, tap);
+  return total.to(x->dtype);
+}
+
+}  // namespace tensorweld::ops

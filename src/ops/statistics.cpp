@@ -1,0 +1,119 @@
+#include "ops/statistics.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "ops/formula.h"
+#include "ops/movement.h"
+
+namespace tensorweld::ops {
+namespace {
+
+/// The longest axis on which every pair of elements may be visited.
+constexpr int64_t kLongestPairwiseAxis = 4096;
+/// A running reduction visits every pair within blocks of this length.
+constexpr int64_t kScanBlock = 64;
+
+Size count_along(Value x, const std::vector<int>& axes) {
+  Size count = 1;
+  for (const int axis : axes) count *= x->dim(axis_index(axis, x->rank()));
+  return count;
+}
+
+Function combining(Reduction reduction) {
+  switch (reduction) {
+    case Reduction::Sum: return Function::Add;
+    case Reduction::Product: return Function::Mul;
+    case Reduction::Min: return Function::Min;
+    default: return Function::Max;
+  }
+}
+
+/// The running reduction along the last axis.
+Value scan_rows(Builder& b, Reduction reduction, Value x) {
+  const int last = x->rank() - 1;
+  const Size length = x->dim(last);
+  Value identity = b.identity(reduction, x->dtype);
+  if (length.typical() <= 2 * kScanBlock) {
+    const Shape square{length, length};
+    Value later = Formula(b, positions(b, square, 1)).above(positions(b, square, 0));
+    return b.reshape(b.reduce(reduction, b.where(later, identity, insert_axis(b, x, last)), {last + 1}), x->shape);
+  }
+  const Size blocks = ceil_div(length, kScanBlock);
+  Value padded = b.pad(x, identity, last, 0, blocks * kScanBlock - length);
+  Value within = scan_rows(b, reduction, reshape_axes(b, padded, last, last + 1, {blocks, kScanBlock}));
+  Value totals = scan_rows(b, reduction, remove_axes(b, b.slice(within, -1, kScanBlock - 1, 1), {-1}));
+  Value carried = insert_axis(b, pad_constant(b, totals, identity, last, 1, -1), -1);
+  return b.slice(b.reshape(b.map(combining(reduction), {carried, within}), padded->shape), last, 0, length);
+}
+
+}  // namespace
+
+Value reduce(Builder& b, Reduction reduction, Value x, const std::vector<int>& axes) {
+  return axes.empty() ? x : b.reduce(reduction, x, axes);
+}
+
+Value mean(Builder& b, Value x, const std::vector<int>& axes) {
+  Value total = reduce(b, Reduction::Sum, Formula(b, x).widened(), axes);
+  return b.cast(b.div(total, size_as(b, count_along(x, axes), total->dtype)), x->dtype);
+}
+
+Value variance(Builder& b, Value x, const std::vector<int>& axes, double correction) {
+  const Formula wide = Formula(b, x).widened();
+  const Formula deviation = wide - mean(b, wide, axes);
+  if (correction == 0) return mean(b, deviation * deviation, axes);
+  const Formula count(b, size_as(b, count_along(x, axes), wide->dtype));
+  return b.div(reduce(b, Reduction::Sum, deviation * deviation, axes), (count - correction).at_least(0));
+}
+
+Value vector_norm(Builder& b, Value x, const std::vector<int>& axes, double order) {
+  const Formula wide = Formula(b, x).widened();
+  const auto sum = [&](Value terms) { return Formula(b, reduce(b, Reduction::Sum, terms, axes)); };
+  if (order == 2) return sum(wide * wide).apply(Function::Sqrt).to(x->dtype);
+  if (order == 0) return sum(wide.apply(Function::NotEqual, 0).to(wide->dtype)).to(x->dtype);
+  const Formula magnitude = wide.apply(Function::Abs);
+  if (order == 1) return sum(magnitude).to(x->dtype);
+  if (std::isinf(order))
+    return b.cast(reduce(b, order > 0 ? Reduction::Max : Reduction::Min, magnitude, axes), x->dtype);
+  return sum(magnitude.apply(Function::Pow, order)).apply(Function::Pow, 1 / order).to(x->dtype);
+}
+
+Value arg_extreme(Builder& b, Reduction reduction, Value x, int axis) {
+  // A cast fixes the rounding, which the comparison with the extreme relies on.
+  const Formula wide = Formula(b, x).widened();
+  Formula found = wide.equals(b.reduce(reduction, wide, {axis}));
+  if (is_float(x->dtype)) found = found | wide.is_nan();
+  Value last = size_as(b, x->dim(axis) - 1, DType::Int64);
+  return b.reduce(Reduction::Min, b.where(found, positions(b, x->shape, axis), last), {axis});
+}
+
+Value cumulative(Builder& b, Reduction reduction, Value x, int axis) {
+  Value rows = move_axis(b, Formula(b, x).widened(), axis, -1);
+  return b.cast(move_axis(b, scan_rows(b, reduction, rows), -1, axis), x->dtype);
+}
+
+Value sorted_indices(Builder& b, Value x, int axis, bool descending, const Size& count) {
+  Value rows = move_axis(b, x, axis, -1);
+  const Size length = rows->dim(-1);
+  if (length.typical() > kLongestPairwiseAxis) {
+    throw UserError("expected at most {} elements to sort, got {}", kLongestPairwiseAxis, length);
+  }
+  // An element's place is the number of elements that come before it.
+  const Formula self(b, insert_axis(b, rows, -1));
+  const Formula other(b, insert_axis(b, rows, -2));
+  const Formula& lower = descending ? self : other;
+  const Formula& upper = descending ? other : self;
+  Formula precedes = lower.below(upper);
+  Formula tied = self.equals(other);
+  if (is_float(x->dtype)) {
+    precedes = precedes | (upper.is_nan() & ~lower.is_nan());
+    tied = tied | (self.is_nan() & other.is_nan());
+  }
+  const Shape square{length, length};
+  precedes = precedes | (tied & Formula(b, positions(b, square, 1)).below(positions(b, square, 0)));
+  const Formula place(b, b.reduce(Reduction::Sum, precedes.to(DType::Int64), {-1}));
+  Value candidates = Formula(b, positions(b, square, 0)).where(place.equals(b.iota(count)), 0);
+  return move_axis(b, remove_axes(b, b.reduce(Reduction::Max, candidates, {-2}), {-2}), -1, axis);
+}
+
+}  // namespace tensorweld::ops

@@ -1,0 +1,24 @@
+// Operators that summarise or order the elements along axes. Reduced axes stay, with size 1.
+#pragma once
+
+#include "ops/builder.h"
+
+namespace tensorweld::ops {
+
+/// Builder::reduce, for which no axes means no change.
+Value reduce(Builder& b, Reduction reduction, Value x, const std::vector<int>& axes);
+Value mean(Builder& b, Value x, const std::vector<int>& axes);
+/// The squared deviations' sum over `count - correction`, in x's compute type.
+Value variance(Builder& b, Value x, const std::vector<int>& axes, double correction);
+/// The `order`-norm. Infinite orders give the largest or least magnitude, and 0 counts what is not zero.
+Value vector_norm(Builder& b, Value x, const std::vector<int>& axes, double order);
+/// The first index of the Min or Max along `axis`, or of NaN if there is one.
+Value arg_extreme(Builder& b, Reduction reduction, Value x, int axis);
+
+/// The running reduction along `axis`, which includes each element itself.
+Value cumulative(Builder& b, Reduction reduction, Value x, int axis);
+/// The indices of the first `count` elements along `axis` in stable sorted order. NaN is the largest value.
+/// The work is quadratic in the length of the axis, so long axes are refused.
+Value sorted_indices(Builder& b, Value x, int axis, bool descending, const Size& count);
+
+}  // namespace tensorweld::ops

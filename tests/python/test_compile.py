@@ -1,0 +1,109 @@
+"""What `compile` takes, and how it refuses the rest."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import tensorweld
+from checking import Function, assert_close, check, device_of
+from tensorweld import _core, _testing
+
+X = torch.ones(2, 4)
+
+
+@torch.library.custom_op("tensorweld_tests::mystery", mutates_args=())
+def mystery(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+mystery.register_fake(torch.empty_like)
+
+
+def test_all_unsupported_operators_are_listed_together():
+    model = torch.nn.Sequential(Function(mystery), Function(torch.lgamma), Function(mystery), torch.nn.Dropout())
+    with pytest.raises(tensorweld.Error) as caught:
+        tensorweld.compile(model, X, backend="cpu")
+    assert str(caught.value).splitlines() == [
+        "cannot compile these operators:",
+        "  tensorweld_tests.mystery.default in '0' and 1 more: it is not supported",
+        "  aten.lgamma.default in '1': it is not supported",
+        "  aten.native_dropout.default in '3': it is random in training mode; call model.eval() first",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs", "keywords", "message"),
+    [
+        ("model.bin", X, {}, "expected a torch.nn.Module or an ExportedProgram, got str"),
+        (torch.nn.ReLU(), None, {}, "expected example inputs"),
+        (torch.nn.Linear(3, 3), X, {}, "torch.export could not capture Linear"),
+        (torch.nn.ReLU(), X, {"backend": "gpu"}, "expected the back end 'auto', 'cuda' or 'cpu', but backend='gpu'"),
+        (torch.nn.ReLU(), X, {"device": "cuda:x"}, "expected the device .* got 'cuda:x'"),
+        (torch.nn.ReLU(), X, {"backend": "cuda", "device": "cpu"}, "cuda back end cannot run on the device cpu"),
+        (torch.nn.ReLU(), X, {"device": "cuda:99"}, "got cuda:99|cannot use the cuda back end"),
+        (torch.nn.Identity(), X.cfloat(), {}, "the dtype complex64 is not supported"),
+        (torch.nn.Linear(4, 4, device="meta"), X.to("meta"), {}, "expected 'weight' to be a dense tensor"),
+    ],
+)
+def test_bad_requests(model, inputs, keywords, message):
+    with pytest.raises(tensorweld.Error, match=message):
+        tensorweld.compile(model, inputs, **keywords)
+
+
+@pytest.mark.skipif(not _core.cuda_unavailable_reason(), reason="this machine has a CUDA device")
+def test_a_named_back_end_runs_or_raises():
+    with pytest.raises(tensorweld.Error, match="cannot use the cuda back end"):
+        tensorweld.compile(torch.nn.ReLU(), X, backend="cuda")
+
+
+def test_the_choice_of_back_end_is_explained(backend, monkeypatch):
+    assert tensorweld.compile(torch.nn.ReLU(), X).report().reason == "the model is on cpu"
+    assert tensorweld.compile(torch.nn.ReLU(), X, device=torch.device(backend)).backend == backend
+    monkeypatch.setenv("TENSORWELD_BACKEND", backend)
+    engine = tensorweld.compile(torch.nn.ReLU(), X)
+    assert (engine.backend, engine.report().reason) == (backend, f"TENSORWELD_BACKEND is '{backend}'")
+    assert tensorweld.compile(torch.nn.ReLU(), X, backend="cpu").backend == "cpu"
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_an_exported_program(decomposed, backend):
+    def compiler(module, inputs):
+        program = torch.export.export(module, inputs)
+        return tensorweld.compile(program.run_decompositions() if decomposed else program, backend=backend)
+
+    layers = [torch.nn.Conv2d(2, 4, 3), torch.nn.BatchNorm2d(4), torch.nn.MaxPool2d(2), torch.nn.LayerNorm(3)]
+    check(torch.nn.Sequential(*layers, torch.nn.Linear(3, 5)), [torch.randn(1, 2, 8, 8)], backend, compiler=compiler)
+
+
+def test_tied_weights_are_one_and_unused_ones_are_left_out():
+    model = torch.nn.Sequential(torch.nn.Embedding(10, 4), torch.nn.Linear(4, 10, bias=False))
+    model[1].weight = model[0].weight
+    model.register_buffer("unused", torch.ones(100))
+    assert _testing.optimized_graph(model, torch.tensor([1, 2])).count("= weight") == 1
+
+
+def test_regions_without_gradients_or_with_autocast(backend):
+    def function(x, weight):
+        with torch.enable_grad():
+            y = x + 1
+        with torch.autocast(x.device.type, torch.bfloat16):
+            y = y @ weight
+            with torch.autocast(x.device.type, enabled=False):
+                return y, x @ weight
+
+    check(Function(function, weight=torch.randn(4, 8).bfloat16().float()), [X], backend)
+
+
+def test_an_ambient_autocast(backend):
+    device = device_of(backend)
+    model, x = torch.nn.Linear(32, 16).to(device), torch.randn(4, 32, device=device)
+    with torch.no_grad():
+        exact = model(x)
+        with torch.autocast(device, torch.bfloat16):
+            assert_close(tensorweld.compile(model, x, backend=backend)(x), model(x), exact)
+
+
+def test_importing_the_package_does_not_import_torch():
+    subprocess.run([sys.executable, "-c", "import sys, tensorweld; assert 'torch' not in sys.modules"], check=True)

@@ -1,0 +1,58 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.export import Dim
+
+import tensorweld
+from checking import Function, check, device_of
+
+ROWS = Dim("rows", min=1, max=40)
+
+CASES = {
+    "views": lambda x: (x.view(-1, 4)[1:].flatten(), x.t().reshape(2, -1), x[-1], x.flip(0)),
+    "joins": lambda x: (torch.cat([x, x * 2]), x.repeat(2, 1), F.pad(x, (0, 0, 1, 2))),
+    "reductions": lambda x: (x.mean(0), x.softmax(0), x.argmax(0), x.cumsum(0), x.var(0, correction=0)),
+    "products": lambda x: (x @ x.t()).tril() @ x,
+    "attention": lambda x: F.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=True),
+    "sizes_as_numbers": lambda x: (x * len(x.t()) + x.shape[0], x / x.shape[0] ** 0.5, x * (1 / x.shape[0])),
+    "positions": lambda x: x + torch.arange(x.shape[0], device=x.device)[:, None],
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_varying_number_of_rows(name, backend):
+    others = [[torch.randn(rows, 8)] for rows in (1, 2, 17, 40)]
+    check(CASES[name], [torch.randn(5, 8)], backend, others=others, dynamic_shapes=(({0: ROWS},),))
+
+
+def test_varying_image_sizes(backend):
+    model = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 8, 3, 2, 1),
+        torch.nn.MaxPool2d(2),
+        torch.nn.Upsample(scale_factor=2),
+        torch.nn.Conv2d(8, 8, 1),
+        torch.nn.AdaptiveAvgPool2d(1),
+    )
+    others = [[torch.randn(1, 3, 21, 10)], [torch.randn(3, 3, 9, 33)]]
+    check(
+        model, [torch.randn(2, 3, 16, 12)], backend, others=others, dynamic_shapes=(dict.fromkeys((0, 2, 3), Dim.AUTO),)
+    )
+
+
+def test_a_size_derived_from_another(backend):
+    shapes = (({0: 2 * ROWS + 1}, {0: ROWS}),)
+    others = [[torch.randn(15), torch.randn(7)]]
+    check(lambda a, b: a[1::2] + b, [torch.randn(7), torch.randn(3)], backend, others=others, dynamic_shapes=shapes)
+
+
+def test_sizes_are_checked(backend):
+    def ones(rows):
+        return torch.ones(rows, 2, device=device_of(backend))
+
+    shapes = (({0: ROWS}, {0: ROWS}),)
+    engine = tensorweld.compile(Function(torch.add), (ones(3), ones(3)), backend=backend, dynamic_shapes=shapes)
+    with pytest.raises(tensorweld.Error, match=r"'args_0': expected the shape .* from 1 to 40, got \[41, 2\]"):
+        engine(ones(41), ones(41))
+    with pytest.raises(tensorweld.Error, match=r"'args_1': expected the shape .* here \[4, 2\], got \[5, 2\]"):
+        engine(ones(4), ones(5))
+    assert torch.equal(engine(ones(9), ones(9)), 2 * ones(9))

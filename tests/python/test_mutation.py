@@ -1,0 +1,135 @@
+"""Operators that work in place, seen through inputs, buffers and views."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import tensorweld
+from checking import Function, check, device_of
+
+
+def on_an_intermediate(x):
+    y = x * 2
+    y.relu_().add_(x)
+    y *= 3
+    return y + 1
+
+
+def on_an_input(x):
+    before = x + 1
+    x.mul_(2)
+    return before, x
+
+
+def overwriting_an_input(x):
+    x.zero_()
+    return x + 1
+
+
+def through_a_view(x):
+    y = x + 1
+    y[:, 1:3].neg_()
+    y[0] = 7
+    return y
+
+
+def under_a_view(x):
+    y = x + 1
+    view = y.view(-1)
+    y.mul_(2)
+    return view
+
+
+def through_a_view_of_an_input(x):
+    x.t()[1].add_(5)
+    return x.sum()
+
+
+def through_an_operator_that_returns_its_argument(x):
+    y = x + 1
+    y.contiguous().float().relu_()
+    return y
+
+
+def through_dropout(x):
+    y = x + 1
+    F.dropout(y, 0.5, training=False).relu_()
+    return y
+
+
+def on_a_copy(x):
+    x.t().contiguous().zero_()
+    x.double().zero_()
+    return x + 1
+
+
+def by_mask_and_index(x):
+    y = x.clone()
+    y[y > 0] = 0.5
+    y[torch.tensor([2, 0], device=x.device)] += 1
+    return y
+
+
+def with_promotion(x):
+    y = x.half()
+    y += x * 1e-3
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        on_an_intermediate,
+        on_an_input,
+        overwriting_an_input,
+        through_a_view,
+        under_a_view,
+        through_a_view_of_an_input,
+        through_an_operator_that_returns_its_argument,
+        through_dropout,
+        on_a_copy,
+        by_mask_and_index,
+        with_promotion,
+    ],
+)
+def test_writes(function, backend):
+    check(function, [torch.randn(3, 4)], backend, others=[[torch.randn(3, 4)]])
+
+
+def test_an_updated_input_with_other_strides_is_copied_back(backend):
+    others = [[torch.randn(4, 3).t()], [torch.randn(3, 9)[:, 1::2]]]
+    check(on_an_input, [torch.randn(3, 4)], backend, others=others)
+
+
+def remember(position, row, cache):
+    cache.index_copy_(0, position, row)
+    return cache.sum(0)
+
+
+@pytest.mark.parametrize("cache", [torch.zeros(5, 4), torch.zeros(4, 5).t()], ids=["row_major", "transposed"])
+def test_a_cache_carries_over_between_calls(cache, backend):
+    calls = [[torch.tensor([position]), torch.randn(1, 4)] for position in (1, 4, 1, 0)]
+    check(Function(remember, cache=cache), calls[0], backend, others=calls[1:])
+
+
+def test_a_buffer_written_through_a_view(backend):
+    def shift(row, history):
+        history[1:] = history[:-1].clone()
+        history[0] = row
+        return history.mean(0)
+
+    calls = [[torch.randn(4)] for _ in range(3)]
+    check(Function(shift, history=torch.zeros(3, 4)), calls[0], backend, others=calls[1:])
+
+
+@pytest.mark.parametrize("columns", [slice(None), slice(1, None, 2)], ids=["dense", "with_gaps"])
+def test_the_engine_shares_state_with_its_module(columns, backend):
+    device = device_of(backend)
+    module = Function(lambda x, total: total.add_(x) * 1, total=torch.zeros(2, 8, device=device)[:, columns])
+    x = torch.ones_like(module.total)
+    engine = tensorweld.compile(module, (x,), backend=backend)
+    assert module.total.eq(0).all()
+    engine(x)
+    assert module.total.eq(1).all()
+    module.total.fill_(10)
+    assert engine(x).eq(11).all()

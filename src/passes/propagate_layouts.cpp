@@ -59,13 +59,28 @@ Value sink_transpose(Rewriter& r, Value old, bool may_cancel) {
   return views::transpose(r, r.emit(with_axes_renamed(old->op, order), inputs, old->dtype, shape), order);
 }
 
+/// A Transpose of axes of size 1, as after pooling, has become a Reshape. Those cancel too, once they meet.
+Value sink_reshape(Rewriter& r, Value old) {
+  if (!old->is_elementwise() || old->stage != Stage::Call) return nullptr;
+  std::vector<Value> operands = r.inputs_of(old);
+  const auto varying = std::ranges::find_if(operands, [](Value x) { return !uniform_value(x); });
+  if (varying == operands.end() || !(*varying)->is<op::Reshape>()) return nullptr;
+  const Shape& shape = (*varying)->inputs[0]->shape;
+  for (Value& operand : operands) {
+    operand = views::reshape(r, operand, shape);
+    if (operand->is<op::Reshape>() && !uniform_value(operand)) return nullptr;
+  }
+  return views::reshape(r, r.emit(old->op, operands, old->dtype, shape), old->shape);
+}
+
 }  // namespace
 
 Graph propagate_layouts(const Graph& graph) {
   const std::vector<bool> precedes_transpose = find_nodes_before_transposes(graph);
   return rewrite(graph, [&](Rewriter& r, Value old) {
     if (old->is_view()) return views::apply(r, *old, r[old->inputs[0]]);
-    return sink_transpose(r, old, precedes_transpose[old->id]);
+    Value sunk = sink_transpose(r, old, precedes_transpose[old->id]);
+    return sunk != nullptr ? sunk : sink_reshape(r, old);
   });
 }
 

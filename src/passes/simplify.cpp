@@ -71,13 +71,32 @@ Value apply_identities(Builder& b, Function function, const std::vector<Value>& 
   return commutes ? with_constant(b, function, operands[1], operands[0]) : nullptr;
 }
 
-/// The Map on the smallest shape that its operands allow, then broadcast.
-Value map(Builder& b, Function function, std::vector<Value> operands, const Shape& shape) {
+/// Undoes the broadcasting that all operands share, and gives their new shape.
+Shape shrink(Builder& b, std::span<Value> operands) {
   Shape small;
-  for (Value operand : operands) small = broadcast_shapes(info(function).name, small, unbroadcast(operand)->shape);
+  for (Value operand : operands) small = broadcast_shapes("simplify", small, unbroadcast(operand)->shape);
   for (Value& operand : operands) operand = views::broadcast(b, unbroadcast(operand), small);
+  return small;
+}
+
+Value map(Builder& b, Function function, std::vector<Value> operands, const Shape& shape) {
+  shrink(b, operands);
   Value result = apply_identities(b, function, operands);
   return views::broadcast(b, result != nullptr ? result : b.map(function, std::move(operands)), shape);
+}
+
+Value gather(Builder& b, const Node& node, const std::vector<Value>& inputs) {
+  if (Value view = gather_as_views(b, node, inputs)) return view;
+  // An empty result reads no index, so it must not come to check one.
+  if (node.elements() == 0) return nullptr;
+  const auto [axis, out_of_range] = *node.as<op::Gather>();
+  std::vector<Value> indices(inputs.begin() + 1, inputs.end());
+  const Shape small = shrink(b, indices);
+  Shape shape = node.shape;
+  const auto index_axes = std::span(shape).subspan(axis, inputs[1]->rank());
+  std::ranges::fill(index_axes, 1);
+  std::ranges::copy_backward(small, index_axes.end());
+  return views::broadcast(b, views::reshape(b, b.gather(inputs[0], axis, indices, out_of_range), shape), node.shape);
 }
 
 bool hides_nothing(Value mask) { return uniform_value(mask) == (mask->dtype == DType::Bool ? 1 : 0); }
@@ -87,7 +106,7 @@ Value simplify_node(Rewriter& r, Value old) {
   if (old->is_view()) return views::apply(r, *old, in[0]);
   if (old->is<op::Cast>()) return cast(r, in[0], old->dtype);
   if (const auto* op = old->as<op::Map>()) return map(r, op->function, std::move(in), old->shape);
-  if (old->is<op::Gather>()) return gather_as_views(r, *old, in);
+  if (old->is<op::Gather>()) return gather(r, *old, in);
   if (old->is<op::Reduce>() && in[0]->shape == old->shape) return in[0];
   if (old->is<op::MatMul>() && in[0]->dim(-1) == 1 && old->dtype != DType::Bool) {
     return map(r, Function::Mul, {cast(r, in[0], old->dtype), cast(r, in[1], old->dtype)}, old->shape);

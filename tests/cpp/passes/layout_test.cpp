@@ -25,6 +25,7 @@ TEST_F(PropagateLayouts, KeepsAResidualNetworkChannelsLast) {
   }
   optimize_and_compare(outputs);
   EXPECT_EQ(count("transpose"), 0);
+  EXPECT_EQ(count("reshape"), outputs.size());
 }
 
 TEST_F(PropagateLayouts, PassesPatchFlatteningAndUpsampling) {
@@ -33,6 +34,15 @@ TEST_F(PropagateLayouts, PassesPatchFlatteningAndUpsampling) {
   x = b.gather(x, 2, {input({8}, DType::Int64)}, OutOfRange::Error);
   optimize_and_compare({b.swap_axes(b.reshape(relu(convolution(x, 2)), {batch, 2, 80}), 1, 2)});
   EXPECT_EQ(count("transpose"), 0);
+}
+
+TEST_F(PropagateLayouts, RevealsANormalisationOverChannels) {
+  Value x = convolution(image(batch), 6);
+  const auto mean = [&](Value y) { return b.div(b.reduce(Reduction::Sum, y, {1}), number(6, y)); };
+  Value distance = b.sub(x, mean(x));
+  Value root = b.map(Function::Sqrt, {b.add(mean(b.mul(distance, distance)), number(1e-6, x))});
+  optimize_and_compare({convolution(b.mul(weight({6, 1, 1}), b.div(distance, root)), 2)});
+  EXPECT_TRUE(find("convolution").at(1)->inputs[0]->is<op::Normalize>());
 }
 
 TEST_F(PropagateLayouts, DoesNotAddTransposes) {

@@ -38,6 +38,12 @@ TEST_F(Simplify, WorksOnTheSmallShape) {
   EXPECT_EQ(find("exp").at(0)->shape, (Shape{batch, 1, length}));
 }
 
+TEST_F(Simplify, GathersARepeatedIndexOnce) {
+  Value index = b.broadcast(input({length}, DType::Int64), {batch, length});
+  optimize_and_compare({b.gather(input({3, 2, 4}), 1, {index}, OutOfRange::Error)});
+  EXPECT_EQ(find("gather").at(0)->shape, (Shape{3, length, 4}));
+}
+
 TEST_F(Simplify, MakesAGatheredPaddingMaskAView) {
   const auto positions = [&](const Size& size, int axis) {
     Shape shape(4, 1);

@@ -1,4 +1,4 @@
-"""The rule by which a result is right: at most twice as far from eager float32 as eager PyTorch is in the same dtype."""
+"""A result is right if it is at most twice as far from eager float32 as eager PyTorch is in the same dtype."""
 
 from __future__ import annotations
 

@@ -83,4 +83,6 @@ def save(path: Path, results: list[Result]) -> None:
 
 def load(path: Path) -> list[Result]:
     records: list[dict[str, Any]] = json.loads(path.read_text())
-    return [Result(**record | {"checks": [Check(**check) for check in record["checks"]]}) for record in records]
+    for record in records:
+        record["checks"] = [Check(**check) for check in record["checks"]]
+    return [Result(**record) for record in records]

@@ -177,7 +177,8 @@ class Handover:
             self._program.add_operation(_NUMBER_OPERATORS[name], _layer(node), operands, [number], False, False)
             return number
         several = isinstance(value, list | tuple)
-        results = [self._tensor(v) for v in (value if several else [value]) if isinstance(v, torch.Tensor)]
+        values: Any = value if several else [value]
+        results = [self._tensor(v) for v in values if isinstance(v, torch.Tensor)]
         schema = getattr(node.target, "_schema", None)
         parameters = schema.arguments if schema else []
         arguments = {

@@ -59,7 +59,7 @@ class TorchAccess:
         self.device = device
         self.dtypes = {dtype_name(value): value for value in vars(torch).values() if isinstance(value, torch.dtype)}
         # Inductor's allocators skip the dispatcher. The one for CUDA knows only the current device.
-        allocators = torch._C._dynamo.guards
+        allocators: Any = torch._C._dynamo.guards
         self.empty_on_host = self.empty_on_device = allocators._empty_strided_cpu
         self.current_stream = None
         if device.type == "cuda" and torch.cuda.is_available():

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,23 +75,32 @@ def _export(
         raise _core.Error(f"torch.export could not capture {type(model).__name__}: {error}") from error
 
 
-def _dropout(x: torch.Tensor, p: float, train: bool) -> torch.Tensor:
-    """PyTorch's own decomposition copies, where eager PyTorch returns the tensor that later writes then change."""
-    return torch.native_dropout(x, p, train)[0] if train and p > 0 else x
+@contextlib.contextmanager
+def _idle_dropout_as_alias(exported: ExportedProgram) -> Iterator[None]:
+    """PyTorch traces an idle dropout as a copy. Run eagerly it returns its argument, which later writes then change."""
+    nodes = exported.graph.find_nodes(op="call_function", target=torch.ops.aten.dropout.default)
+    idle = {node: node.args for node in nodes if not node.args[2] or node.args[1] == 0}
+    for node in idle:
+        node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
+    try:
+        yield
+    finally:
+        for node, args in idle.items():
+            node.target, node.args = torch.ops.aten.dropout.default, args
 
 
 def _translate(exported: ExportedProgram) -> Handover:
     """Tries the program as it is, since having PyTorch trace it again takes several times as long as the export."""
     handover = Handover(exported)
     retrace = handover.needs_retracing or any(torch.is_autocast_enabled(kind) for kind in ("cpu", "cuda"))
-    table: dict[Any, Any] = {torch.ops.aten.dropout.default: _dropout}
+    table: dict[Any, Any] = {}
     for _ in range(_DECOMPOSITION_ROUNDS):
         further = _decompositions(handover, table)
         if not further and not retrace:
             break
         table |= further
         try:
-            with torch.no_grad(), warnings.catch_warnings():
+            with torch.no_grad(), _idle_dropout_as_alias(exported), warnings.catch_warnings():
                 warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own use of what it has deprecated.
                 decomposed = exported.run_decompositions(dict(table))
         except Exception as error:

@@ -29,7 +29,7 @@ def test_all_unsupported_operators_are_listed_together():
         "cannot compile these operators:",
         "  tensorweld_tests.mystery.default in '0' and 1 more: it is not supported",
         "  aten.lgamma.default in '1': it is not supported",
-        "  aten.dropout.default in '3': it is random in training mode; call model.eval() first",
+        "  aten.native_dropout.default in '3': it is random in training mode; call model.eval() first",
     ]
 
 

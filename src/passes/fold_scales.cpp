@@ -9,6 +9,7 @@ struct Affine {
   Value product;  ///< In the old graph.
   /// Vectors of the compute type in the new graph, or null for none.
   Value scale = nullptr, shift = nullptr;
+  bool widened = false;  ///< The model does this arithmetic in the compute type.
 };
 
 bool is_product_by_weights(Value x) {
@@ -21,6 +22,7 @@ std::optional<Affine> extend(Rewriter& r, Affine affine, Value operand, Value us
   const DType wide = compute_type(affine.product->dtype);
   if (user->is<op::Reshape>()) return affine;
   if (user->is<op::Cast>()) {
+    affine.widened |= user->dtype == wide;
     return user->dtype == wide || user->dtype == affine.product->inputs[1]->dtype ? std::optional(affine)
                                                                                   : std::nullopt;
   }
@@ -53,7 +55,8 @@ Value emit_folded(Rewriter& r, const Affine& affine, Value old) {
   Value result =
       r.emit(product->op, {r[product->inputs[0]], r.cast(scaled, weights->dtype)}, product->dtype, product->shape);
   if (affine.shift != nullptr) {
-    const DType dtype = is_narrow_float(old->dtype) ? product->dtype : old->dtype;
+    // A rounded shift errs the same way at every pixel, so pooling does not average its error out.
+    const DType dtype = affine.widened ? affine.shift->dtype : product->dtype;
     result = r.add(r.cast(result, dtype), r.cast(affine.shift, dtype));
   }
   return r.reshape(r.cast(result, old->dtype), old->shape);

@@ -9,9 +9,10 @@ using MergeParallelMatmuls = PassTest;
 TEST_F(FoldScales, LeavesOneBiasOfABatchNorm) {
   Value x = convolution(input({batch, 3, 4, 4}, DType::Float16), 4);
   optimize_and_compare({batch_norm(b.add(x, weight({4, 1, 1}, DType::Float16)))});
-  EXPECT_EQ(count("mul") + count("cast"), 0);
+  EXPECT_EQ(count("mul"), 0);
   ASSERT_EQ(count("add"), 1);
-  EXPECT_TRUE(find("add")[0]->inputs[0]->is<op::Convolution>());
+  EXPECT_EQ(find("add")[0]->dtype, DType::Float32);
+  EXPECT_TRUE(find("add")[0]->inputs[0]->inputs[0]->is<op::Convolution>());
 }
 
 TEST_F(FoldScales, FoldsThroughAReshapeIntoHeads) {

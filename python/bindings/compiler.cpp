@@ -112,14 +112,14 @@ void bind_program(nb::module_& module) {
       .def_ro("reason", &aten::Refusal::reason);
 }
 
-Engine build(aten::Translation& translation, std::vector<Order> input_orders, std::vector<Order> output_orders,
+Engine build(aten::Translation& translation, const Boundary& boundary,
              const std::vector<std::pair<uintptr_t, bool>>& addresses, const Placement& placement,
              std::optional<int> capability) {
   std::vector<WeightData> weights;
+  weights.reserve(addresses.size());
   // NOLINTNEXTLINE(performance-no-int-to-ptr): torch gives addresses as integers.
   for (const auto& [address, on_gpu] : addresses) weights.push_back({reinterpret_cast<const void*>(address), on_gpu});
-  return compile(std::move(translation.graph), {std::move(input_orders), std::move(output_orders)}, weights, placement,
-                 capability);
+  return compile(std::move(translation.graph), boundary, weights, placement, capability);
 }
 
 Program lower(aten::Translation& translation, int capability, bool with_binaries) {
@@ -165,6 +165,9 @@ void bind_compiler(nb::module_& module) {
           },
           nb::arg("backend"), nb::arg("device").none(), nb::arg("home"))
       .def_prop_ro("device", [](const Placement& placement) { return placement.device.to_string(); });
+  nb::class_<Condition>(module, "Condition").def(nb::init<Size, std::string>());
+  nb::class_<Boundary>(module, "Boundary")
+      .def(nb::init<std::vector<Order>, std::vector<Order>, std::vector<Condition>>());
   nb::class_<Engine>(module, "Built");
 
   // `build`, `lower` and `optimized` use the translation's graph up.
@@ -173,8 +176,8 @@ void bind_compiler(nb::module_& module) {
       .def_ro("weight_sources", &aten::Translation::weight_sources)
       .def_ro("refusals", &aten::Translation::refusals)
       .def_ro("needs_functionalization", &aten::Translation::needs_functionalization)
-      .def("build", &build, nb::arg("input_orders"), nb::arg("output_orders"), nb::arg("weights"), nb::arg("placement"),
-           nb::arg("capability").none(), ReleaseGil())
+      .def("build", &build, nb::arg("boundary"), nb::arg("weights"), nb::arg("placement"), nb::arg("capability").none(),
+           ReleaseGil())
       .def("lower", &lower, ReleaseGil())
       .def("optimized", [](aten::Translation& translation) {
         optimize(translation.graph);

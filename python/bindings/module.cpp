@@ -36,6 +36,8 @@ void bind_reports(nb::module_& module) {
 
 NB_MODULE(_core, module) {
   using namespace tensorweld;
+  // Engines that a program keeps until it exits are no leak.
+  nanobind::set_leak_warnings(false);
   const nanobind::exception<Error> error(module, "Error");
   error.attr("__module__") = "tensorweld";
   error.attr("__doc__") = "The base of every error that tensorweld raises.";

@@ -9,11 +9,11 @@
 
 namespace tensorweld {
 
-Engine compile(Graph graph, const Layouts& layouts, std::span<const WeightData> weights, Placement placement,
+Engine compile(Graph graph, const Boundary& boundary, std::span<const WeightData> weights, Placement placement,
                std::optional<int> capability) {
   const auto start = std::chrono::steady_clock::now();
   log_info("building for {}, because {}", placement.device.to_string(), placement.reason);
-  Interface ports(graph.signature(), layouts);
+  Interface ports(graph.signature(), boundary);
   optimize(graph);
   std::unique_ptr<Executable> executable =
       placement.device.is_cuda() ? cuda::build(std::move(graph), weights, placement.device.index, capability)

@@ -20,7 +20,7 @@ struct Engine::Parts {
 
 /// Optimises a front end's graph and builds it. The weights are in host memory or on the placement's device.
 /// `capability` builds the CUDA kernels that an older GPU would get.
-Engine compile(Graph graph, const Layouts& layouts, std::span<const WeightData> weights, Placement placement,
+Engine compile(Graph graph, const Boundary& boundary, std::span<const WeightData> weights, Placement placement,
                std::optional<int> capability = {});
 
 }  // namespace tensorweld

@@ -46,8 +46,10 @@ void Interface::Side::check_varying_shapes(std::span<const TensorView> tensors, 
   }
 }
 
-Interface::Interface(const Signature& signature, const Layouts& layouts)
-    : inputs_("input", signature.inputs, layouts.inputs), outputs_("output", signature.outputs, layouts.outputs) {
+Interface::Interface(const Signature& signature, const Boundary& boundary)
+    : inputs_("input", signature.inputs, boundary.input_orders),
+      outputs_("output", signature.outputs, boundary.output_orders),
+      conditions_(boundary.conditions) {
   const auto is_defined = [&](const Size& symbol) {
     return std::ranges::find(definitions_, symbol, &Definition::symbol) != definitions_.end();
   };
@@ -82,6 +84,16 @@ Bindings Interface::bind(std::span<const TensorView> inputs) const {
     sizes.emplace(name, value);
   }
   inputs_.check_varying_shapes(inputs, sizes);
+  for (const auto& [holds, text] : conditions_) {
+    if (holds.evaluate(sizes) != 0) continue;
+    std::vector<std::string> values;
+    for (const auto& [symbol, name, input, axis, factor, offset] : definitions_) {
+      if (!holds.depends_on(name)) continue;
+      values.push_back(
+          fmt::format("{} = {} from axis {} of '{}'", name, sizes.at(name), axis, inputs_.infos[input].name));
+    }
+    throw UserError("expected sizes with {}, as the example's were, got {}", text, fmt::join(values, " and "));
+  }
   return sizes;
 }
 

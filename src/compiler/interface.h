@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <vector>
 
 #include "ir/signature.h"
@@ -8,15 +9,22 @@
 
 namespace tensorweld {
 
-/// For each port, its axes as they lie in memory. See TensorInfo::order.
-struct Layouts {
-  std::vector<std::vector<int>> inputs, outputs;
+/// Something that the named sizes must satisfy, beyond their ranges.
+struct Condition {
+  Size holds;  ///< 0 where it does not.
+  std::string text;
+};
+
+/// What a model's caller sees and its graph does not say.
+struct Boundary {
+  std::vector<std::vector<int>> input_orders, output_orders;  ///< See TensorInfo::order.
+  std::vector<Condition> conditions;
 };
 
 /// A graph's signature as the model's caller sees it: with the model's own order of axes.
 class Interface {
  public:
-  Interface(const Signature& signature, const Layouts& layouts);
+  Interface(const Signature& signature, const Boundary& boundary);
 
   const std::vector<TensorInfo>& inputs() const { return inputs_.infos; }
   const std::vector<TensorInfo>& outputs() const { return outputs_.infos; }
@@ -49,6 +57,7 @@ class Interface {
 
   Side inputs_, outputs_;
   std::vector<Definition> definitions_;
+  std::vector<Condition> conditions_;
 };
 
 }  // namespace tensorweld

@@ -103,6 +103,22 @@ Value average_pool(Builder& b, Value x, const Window& window, const Shape& count
   return b.cast(b.div(total, count.to(total->dtype)), x->dtype);
 }
 
+Value max_pool_indices(Builder& b, Value x, const Window& window) {
+  const int spatial = x->rank() - 2;
+  const auto patches = [&](Value image, Value fill) {
+    Value unfolded = b.unfold(image, fill, window);
+    const Size elements = element_count(std::span(unfolded->shape).subspan(1 + spatial, spatial));
+    return Formula(b, reshape_axes(b, unfolded, 1 + spatial, 1 + 2 * spatial, {elements}));
+  };
+  Shape plane = x->shape;
+  plane.front() = plane.back() = 1;
+  Value outside = size_as(b, element_count(plane), DType::Int64);
+  const Formula places = patches(b.reshape(b.iota(element_count(plane)), plane), outside);
+  const Formula values = patches(x, b.identity(Reduction::Max, x->dtype)).widened();
+  Value found = values.equals(b.reduce(Reduction::Max, values, {-2})) | values.is_nan();
+  return remove_axes(b, b.reduce(Reduction::Min, places.where(found, outside), {-2}), {-2});
+}
+
 Value adaptive_average_pool(Builder& b, Value x, const Shape& sizes) {
   return adaptive_pool(b, Reduction::Sum, x, sizes);
 }

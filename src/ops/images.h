@@ -17,6 +17,8 @@ Value transposed_convolution(Builder& b, Value x, Value filter, const Window& wi
 Window extended_to(Window window, Value x, const Shape& positions);
 /// The mean of each place of `window`. Of the padding, only the first `counted` elements on each side of an axis count.
 Value average_pool(Builder& b, Value x, const Window& window, const Shape& counted);
+/// Where in the flattened spatial axes the first maximum of each place of `window` is.
+Value max_pool_indices(Builder& b, Value x, const Window& window);
 /// Divides each spatial axis into `sizes` nearly equal parts, which may overlap, and takes each one's mean or maximum.
 Value adaptive_average_pool(Builder& b, Value x, const Shape& sizes);
 Value adaptive_max_pool(Builder& b, Value x, const Shape& sizes);

@@ -87,6 +87,20 @@ Value arg_extreme(Builder& b, Reduction reduction, Value x, int axis) {
   return b.reduce(Reduction::Min, b.where(found, positions(b, x->shape, axis), last), {axis});
 }
 
+Value count_below(Builder& b, Value bounds, Value values, bool or_equal) {
+  const Formula value(b, insert_axis(b, values, -1));
+  Value bound = bounds->rank() > 1 ? insert_axis(b, bounds, -2) : bounds;
+  // Counting what is not above lets NaN pass every bound.
+  const Formula above = value.apply(or_equal ? Function::Less : Function::LessEqual, bound);
+  return remove_axes(b, b.reduce(Reduction::Sum, (~above).to(DType::Int64), {-1}), {-1});
+}
+
+Value distances(Builder& b, Value left, Value right, double order) {
+  const Formula differences =
+      Formula(b, insert_axis(b, left, -2)).widened() - Formula(b, insert_axis(b, right, -3)).widened();
+  return b.cast(remove_axes(b, vector_norm(b, differences, {-1}, order), {-1}), left->dtype);
+}
+
 Value cumulative(Builder& b, Reduction reduction, Value x, int axis) {
   Value rows = move_axis(b, Formula(b, x).widened(), axis, -1);
   return b.cast(move_axis(b, scan_rows(b, reduction, rows), -1, axis), x->dtype);

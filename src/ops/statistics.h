@@ -15,6 +15,11 @@ Value vector_norm(Builder& b, Value x, const std::vector<int>& axes, double orde
 /// The first index of the Min or Max along `axis`, or of NaN if there is one.
 Value arg_extreme(Builder& b, Reduction reduction, Value x, int axis);
 
+/// For each of `values [..., M]`, how many of `bounds [N]` or `[..., N]` are below it, or equal to it if `or_equal`.
+Value count_below(Builder& b, Value bounds, Value values, bool or_equal);
+/// The `order`-norm of the difference between each row of `left [..., M, K]` and of `right [..., N, K]`: `[..., M, N]`.
+Value distances(Builder& b, Value left, Value right, double order);
+
 /// The running reduction along `axis`, which includes each element itself.
 Value cumulative(Builder& b, Reduction reduction, Value x, int axis);
 /// The indices of the first `count` elements along `axis` in stable sorted order. NaN is the largest value.

@@ -56,3 +56,14 @@ def test_sizes_are_checked(backend):
     with pytest.raises(tensorweld.Error, match=r"'args_1': expected the shape .* here \[4, 2\], got \[5, 2\]"):
         engine(ones(4), ones(5))
     assert torch.equal(engine(ones(9), ones(9)), 2 * ones(9))
+
+
+def test_a_branch_on_a_size_is_checked(backend):
+    def ones(rows):
+        return torch.ones(rows, device=device_of(backend))
+
+    module = Function(lambda x: x + 1 if x.shape[0] % 3 == 1 else x - 1)
+    engine = tensorweld.compile(module, ones(4), backend=backend, dynamic_shapes=(({0: Dim.AUTO},),))
+    assert torch.equal(engine(ones(7)), 2 * ones(7))
+    with pytest.raises(tensorweld.Error, match=r"expected sizes with .* == 1, .* = 6 from axis 0 of 'args_0'"):
+        engine(ones(6))

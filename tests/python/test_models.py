@@ -11,7 +11,7 @@ from checking import check
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=["float32", "float16"])
 
 
-def vision(name, size=32, **options):
+def vision(name, size=64, **options):
     def build(batch):
         model = timm.create_model(name, num_classes=200, **options)
         with torch.no_grad():
@@ -69,3 +69,22 @@ def test_bert_with_a_varying_batch_and_length(backend, build):
     check(
         model, (ids[:2, :16].clone(), mask[:2, :16].clone()), backend, others=others, dynamic_shapes=((sizes, sizes),)
     )
+
+
+@pytest.mark.parametrize(
+    "name", ["convnext_atto", "ghostnet_050", "mobilenetv3_small_050", "mobilevit_xxs", "test_nfnet", "pvt_v2_b0"]
+)
+def test_other_vision_models(name):
+    check(*vision(name)(1), "cpu")
+
+
+@pytest.mark.parametrize("name", ["bloom", "deberta-v2", "gemma2", "gpt2", "modernbert", "mpnet", "roberta"])
+def test_other_text_models(name):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
+    model, inputs = zoo.text(name, 12, vocab_size=100, pad_token_id=1, **sizes)(2)
+    check(model, inputs, "cpu", others=zoo.unseen_inputs(model, inputs))
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
+def test_recurrent_layers(kind, backend):
+    check(kind(8, 16, bidirectional=True), [torch.randn(3, 2, 8)], backend)

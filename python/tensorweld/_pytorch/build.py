@@ -40,8 +40,7 @@ def build(captured: Captured, backend: str, device: Any, capability: int | None 
     if any(weight.is_cuda for weight in weights):
         torch.cuda.synchronize(target)
     built = translation.build(
-        [source.order for source in inputs],
-        captured.output_orders,
+        _core.Boundary([source.order for source in inputs], captured.output_orders, captured.conditions),
         [(weight.data_ptr(), weight.is_cuda) for weight in weights],
         placement,
         capability,

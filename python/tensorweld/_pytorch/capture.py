@@ -30,6 +30,7 @@ class Captured:
     convention: Convention
     sources: list[Source]
     output_orders: list[list[int]]
+    conditions: list[_core.Condition]
 
 
 def capture(model: Any, inputs: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any) -> Captured:
@@ -43,7 +44,9 @@ def capture(model: Any, inputs: Any, kwargs: Mapping[str, Any] | None, dynamic_s
         raise _core.Error(f"expected a torch.nn.Module or an ExportedProgram, got {type(model).__name__}")
     convention = Convention(exported, signature)
     handover = _translate(exported)
-    return Captured(handover.translation, convention, handover.sources, handover.output_orders)
+    return Captured(
+        handover.translation, convention, handover.sources, handover.output_orders, handover.sizes.conditions()
+    )
 
 
 def _examples(model: torch.nn.Module, inputs: Any, kwargs: Mapping[str, Any] | None) -> Any:
@@ -64,12 +67,23 @@ def _examples(model: torch.nn.Module, inputs: Any, kwargs: Mapping[str, Any] | N
     return pytree.tree_map(separate, (args, dict(kwargs or {})))
 
 
+class _LstmStateShapes(torch.overrides.TorchFunctionMode):
+    """PyTorch's tracing gives an LSTM's final states an axis that they lack when it is run eagerly."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if function is not torch.lstm or not isinstance(args[1], tuple | list):
+            return result
+        return result[0], *(final.reshape(first.shape) for final, first in zip(result[1:], args[1], strict=True))
+
+
 def _export(
     model: torch.nn.Module, inputs: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any
 ) -> ExportedProgram:
     args, keywords = _examples(model, inputs, kwargs)
+    has_lstm = any(isinstance(module, torch.nn.LSTM) for module in model.modules())
     try:
-        with torch.no_grad():
+        with torch.no_grad(), _LstmStateShapes() if has_lstm else contextlib.nullcontext():
             return torch.export.export(model, args, keywords, dynamic_shapes=dynamic_shapes, strict=False)
     except Exception as error:
         raise _core.Error(f"torch.export could not capture {type(model).__name__}: {error}") from error

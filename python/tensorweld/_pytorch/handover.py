@@ -63,7 +63,7 @@ class Handover:
         self.output_orders: list[list[int]] = []
         self.targets: dict[str, Any] = {}
         self._program = _core.Program()
-        self._sizes = Sizes(exported)
+        self.sizes = Sizes(exported)
         self._stored: dict[tuple[Any, ...], _core.Tensor] = {}
         self._by_target: dict[str, _core.Tensor] = {}
         self._refusals: list[tuple[str, str, str]] = []
@@ -86,7 +86,15 @@ class Handover:
         return self.translation.needs_functionalization or self._has_autocast
 
     def _tensor(self, value: torch.Tensor) -> _core.Tensor:
-        return self._program.add_tensor(dtype_name(value.dtype), [self._sizes.convert(s) for s in value.shape], False)
+        return self._program.add_tensor(dtype_name(value.dtype), [self.sizes.convert(s) for s in value.shape], False)
+
+    def _memory_of(self, value: torch.Tensor) -> dict[str, Any]:
+        """Further arguments for the few operators that see how a tensor lies in memory."""
+        is_dense = value.permute(memory_order(value)).is_contiguous()
+        return {
+            "order": memory_order(value) if is_dense else None,
+            "offset": self.sizes.convert(value.storage_offset()),
+        }
 
     def _source(self, node: Node, spec: InputSpec) -> Any:
         if not isinstance(spec.arg, TensorArgument):
@@ -95,7 +103,7 @@ class Handover:
             tensor = self._stored_source(spec)
         else:
             for size in node.meta["val"].shape:
-                self._sizes.declare(size)
+                self.sizes.declare(size)
             tensor = self._tensor(node.meta["val"])
             self.sources.append(Source(memory_order(node.meta["val"])))
             self._program.add_source(node.name, tensor, self.sources[-1].order, True)
@@ -170,7 +178,7 @@ class Handover:
     def _operation(self, node: Node, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         value = node.meta.get("val")
         if isinstance(value, int | torch.SymInt):
-            return self._sizes.convert(value)
+            return self.sizes.convert(value)
         if isinstance(value, torch.SymFloat) and name in _NUMBER_OPERATORS:
             number = self._program.add_tensor("float64", [], True)
             operands = dict(zip(("self", "other"), args, strict=False))
@@ -184,6 +192,8 @@ class Handover:
         arguments = {
             p.name: args[i] if i < len(args) else kwargs.get(p.name, p.default_value) for i, p in enumerate(parameters)
         }
+        if name.startswith("as_strided"):
+            arguments |= self._memory_of(node.all_input_nodes[0].meta["val"])
         alias = parameters[0].alias_info if parameters else None
         writes = alias is not None and alias.is_write
         views = alias is not None or name in _UNDECLARED_VIEWS

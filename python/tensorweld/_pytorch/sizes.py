@@ -10,7 +10,7 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 
-from tensorweld._core import Size
+from tensorweld._core import Condition, Error, Size
 
 _FOLDS: dict[str, Callable[[Size, Size], Size]] = {
     "Add": Size.add,
@@ -38,17 +38,30 @@ def _as_fraction(real: Any) -> tuple[Any, Any]:
     return numerator, denominator
 
 
+def _only_affects_strides(fact: Any) -> bool:
+    """PyTorch asks whether a size is 0 or 1 to choose strides, which the compiled graph does not have."""
+    if isinstance(fact, sympy.Or):
+        return any(map(_only_affects_strides, fact.args))
+    return isinstance(fact, sympy.Ne) and fact.rhs in (0, 1) and type(fact.lhs).__name__ not in ("Mod", "PythonMod")
+
+
+def _readable(fact: Any) -> str:
+    return f"{fact.lhs} {fact.rel_op} {fact.rhs}" if fact.is_Relational else str(fact)
+
+
 class Sizes:
     def __init__(self, program: ExportedProgram) -> None:
         self._ranges = program.range_constraints
         self._symbols: dict[Any, Size] = {}
+        self._environment: Any = None
 
     def declare(self, size: int | torch.SymInt) -> None:
         """Notes the size of an input's axis. Only these define symbols."""
         if isinstance(size, int) or len(size.node.expr.free_symbols) != 1:
             return
         (symbol,) = size.node.expr.free_symbols
-        bounds = self._ranges.get(symbol) or size.node.shape_env.var_to_range[symbol]
+        self._environment = size.node.shape_env
+        bounds = self._ranges.get(symbol) or self._environment.var_to_range[symbol]
         # PyTorch traces every size as if it were at least 2, and lets such a program take 1.
         least = 1 if bounds.lower == 2 else int(bounds.lower)
         most = int(bounds.upper) if bounds.upper.is_Integer else None
@@ -59,6 +72,41 @@ class Sizes:
 
     def convert(self, size: int | torch.SymInt) -> Size:
         return Size(size) if isinstance(size, int) else self._expression(size.node.expr)
+
+    def conditions(self) -> list[Condition]:
+        """What tracing assumed of the sizes beyond their ranges, such as a branch taken or a division with no rest."""
+        if self._environment is None:
+            return []
+        # In working out the size of a pooled image, PyTorch looks at a remainder that makes no difference to it.
+        assumed = [guard.expr for guard in self._environment.guards if "div_rtn" not in str(guard.sloc)]
+        assumed += [check.expr for checks in self._environment.deferred_runtime_asserts.values() for check in checks]
+        relevant = [
+            fact
+            for fact in dict.fromkeys(map(self._environment.replace, assumed))
+            if fact.free_symbols and fact.free_symbols <= self._symbols.keys() and not _only_affects_strides(fact)
+        ]
+        try:
+            return [Condition(self._truth(fact), _readable(fact)) for fact in relevant]
+        except UnsupportedSizeError as error:
+            raise Error(f"cannot check what the model assumes of its sizes: {error}") from error
+
+    def _truth(self, fact: Any) -> Size:
+        """1 where a statement about sizes holds, and 0 elsewhere."""
+        if isinstance(fact, sympy.And | sympy.Or):
+            return functools.reduce(Size.min if isinstance(fact, sympy.And) else Size.max, map(self._truth, fact.args))
+        if isinstance(fact, sympy.Not):
+            return self._truth(fact.args[0]).mul(Size(-1)).add(Size(1))
+        if not fact.is_Relational:
+            raise UnsupportedSizeError(f"{fact} is not a comparison")
+        difference = _as_fraction(fact.lhs - fact.rhs)[0]
+
+        def is_positive(value: Any) -> Size:
+            return self._expression(value).max(Size(0)).min(Size(1))
+
+        above, below = is_positive(difference), is_positive(-difference)
+        at_least, at_most = is_positive(difference + 1), is_positive(1 - difference)
+        truths = {">": above, "<": below, ">=": at_least, "<=": at_most}
+        return (truths | {"==": at_least.min(at_most), "!=": above.max(below)})[fact.rel_op]
 
     def _expression(self, expression: Any) -> Size:
         kind = type(expression).__name__

@@ -150,4 +150,9 @@ DType Call::promoted(std::initializer_list<Key> keys) const {
   return result.value_or(dtype());
 }
 
+Reduction Call::accumulation(Reduction reduction) const {
+  if (dtype() != DType::Bool) return reduction;
+  return reduction == Reduction::Sum || reduction == Reduction::Max ? Reduction::Max : Reduction::Min;
+}
+
 }  // namespace tensorweld::aten

@@ -56,6 +56,9 @@ class Call {
   /// The dtype in which PyTorch combines these arguments.
   DType promoted(std::initializer_list<Key> keys) const;
 
+  /// `reduction` for the result's dtype: on bool, a sum is "any" and a product is "all".
+  Reduction accumulation(Reduction reduction = Reduction::Sum) const;
+
   size_t result_count() const { return operation_.results.size(); }
   DType dtype(size_t result = 0) const { return type(operation_.results.at(result)).dtype; }
   const Shape& shape(size_t result = 0) const { return type(operation_.results.at(result)).shape; }

@@ -67,6 +67,14 @@ Value logical(Call& c) {
   return c.formula(0, DType::Bool).apply(kFunction, c.operand(1, DType::Bool));
 }
 
+/// Max or Min, preferring a number to NaN.
+template <Function kFunction>
+Value extreme_number(Call& c) {
+  const Formula a = c.formula(0, c.dtype());
+  const Formula b = c.formula(1, c.dtype());
+  return b.where(a.is_nan(), a.where(b.is_nan(), a.apply(kFunction, b)));
+}
+
 Value divide(Call& c) {
   const std::string_view rounding = c.text("rounding_mode");
   if (rounding.empty()) return arithmetic(c, Div, real_type(c));
@@ -108,6 +116,13 @@ Value shift(Call& c) {
   const DType dtype = c.promoted({0, 1});
   const Formula factor = Formula(c.b, c.b.scalar(int64_t{2}, DType::Int64)).apply(Pow, c.operand(1, DType::Int64));
   return c.formula(0, DType::Int64).apply(kFunction, factor).to(dtype);
+}
+
+Value round_to_decimals(Call& c) {
+  const double decimals = c.number("decimals");
+  const double factor = std::pow(10.0, std::abs(decimals));
+  const Formula rounded = wide(c).apply(decimals < 0 ? Div : Mul, factor).apply(Round);
+  return rounded.apply(decimals < 0 ? Mul : Div, factor).to(c.dtype());
 }
 
 Value lerp(Call& c) {
@@ -164,6 +179,8 @@ constexpr Rule kRules[] = {
     {"atan2 arctan2", [](Call& c) { return arithmetic(c, Atan2, real_type(c)); }},
     {"maximum max.other", binary<Max>},
     {"minimum min.other", binary<Min>},
+    {"fmax", extreme_number<Max>},
+    {"fmin", extreme_number<Min>},
     {"lerp.Scalar lerp.Tensor", lerp},
     {"addcmul", add_scaled<Mul>},
     {"addcdiv", add_scaled<Div>},
@@ -174,6 +191,7 @@ constexpr Rule kRules[] = {
     {"floor", rounding<Floor>},
     {"ceil", rounding<Ceil>},
     {"round", rounding<Round>},
+    {"round.decimals", round_to_decimals},
     {"trunc fix", rounding<Trunc>},
     {"sqrt", unary<Sqrt>},
     {"rsqrt", unary<Rsqrt>},

@@ -81,6 +81,12 @@ Value max_pool(Call& c) {
 }
 
 template <int kSpatial>
+Values max_pool_with_indices(Call& c) {
+  return {max_pool<kSpatial>(c),
+          as_result(c, ops::max_pool_indices(c.b, image(c, kSpatial), pooling_window(c, kSpatial)))};
+}
+
+template <int kSpatial>
 Value average_pool(Call& c) {
   const Window window = pooling_window(c, kSpatial);
   const ops::Formula x(c.b, image(c, kSpatial));
@@ -124,8 +130,9 @@ constexpr Rule kRules[] = {
     {"max_pool1d", max_pool<1>},
     {"max_pool2d", max_pool<2>},
     {"max_pool3d", max_pool<3>},
-    {"max_pool2d_with_indices", [](Call& c) { return Values{max_pool<2>(c)}; }},
-    {"max_pool3d_with_indices", [](Call& c) { return Values{max_pool<3>(c)}; }},
+    {"max_pool1d_with_indices", max_pool_with_indices<1>},
+    {"max_pool2d_with_indices", max_pool_with_indices<2>},
+    {"max_pool3d_with_indices", max_pool_with_indices<3>},
     {"avg_pool1d", average_pool<1>},
     {"avg_pool2d", average_pool<2>},
     {"avg_pool3d", average_pool<3>},

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "frontend/aten/rules.h"
 #include "ops/movement.h"
+#include "ops/statistics.h"
 
 namespace tensorweld::aten {
 namespace {
@@ -76,7 +77,7 @@ Value index_put(Call& c) {
   const Shape shape = c.b.gather(x, axis, indices, kChecked)->shape;
   const int surplus = values->rank() - static_cast<int>(shape.size());
   values = c.b.broadcast(ops::remove_axes(c.b, values, ops::axis_range(0, surplus)), shape);
-  const auto combine = c.flag("accumulate") ? std::optional(Reduction::Sum) : std::nullopt;
+  const auto combine = c.flag("accumulate") ? std::optional(c.accumulation()) : std::nullopt;
   return c.b.transpose(c.b.scatter(x, axis, indices, values, kChecked, combine), ops::inverse_order(order));
 }
 
@@ -98,7 +99,7 @@ Value write_slices(Call& c, Value index, Value slices, std::optional<Reduction> 
 Value index_add(Call& c) {
   Value slices = c.tensor("source");
   if (c.literal("alpha") != 1) slices = c.b.mul(slices, c.operand("alpha", c.dtype()));
-  return write_slices(c, c.tensor("index"), slices, Reduction::Sum);
+  return write_slices(c, c.tensor("index"), slices, c.accumulation());
 }
 
 Value index_fill(Call& c) {
@@ -109,6 +110,11 @@ Value index_fill(Call& c) {
 Value gather(Call& c) {
   Value index = with_an_axis(c, c.tensor("index"));
   return c.b.reshape(ops::gather_elements(c.b, with_an_axis(c, c.self()), c.axis("dim"), index, kChecked), c.shape());
+}
+
+Value take(Call& c) {
+  const Size count = c.self()->elements();
+  return c.b.gather(c.b.reshape(c.self(), {count}), 0, {ops::wrap_negative(c.b, c.tensor("index"), count)}, kChecked);
 }
 
 Value scatter(Call& c, std::optional<Reduction> combine) {
@@ -129,8 +135,8 @@ Value scatter(Call& c, std::optional<Reduction> combine) {
 
 Value scatter_reduce(Call& c) {
   const std::string_view name = c.text("reduce");
-  if (name == "sum" || name == "add") return scatter(c, Reduction::Sum);
-  if (name == "prod" || name == "multiply") return scatter(c, Reduction::Product);
+  if (name == "sum" || name == "add") return scatter(c, c.accumulation());
+  if (name == "prod" || name == "multiply") return scatter(c, c.accumulation(Reduction::Product));
   if (name == "amax") return scatter(c, Reduction::Max);
   if (name == "amin") return scatter(c, Reduction::Min);
   throw UserError("expected the reduction sum, prod, amax or amin, got {}", name);
@@ -141,8 +147,45 @@ Value one_hot(Call& c) {
   return classes.equals(ops::insert_axis(c.b, c.self(), -1)).to(c.dtype());
 }
 
+/// Each place that the mask picks takes the next element of the source.
+Value masked_scatter(Call& c) {
+  if (c.tensor("source")->elements() == 0) return c.b.broadcast(c.self(), c.shape());
+  const auto flat = [&](Value x) { return c.b.reshape(x, {x->elements()}); };
+  Value mask = c.b.broadcast(c.tensor("mask"), c.shape());
+  const ops::Formula taken(c.b, ops::cumulative(c.b, Reduction::Sum, c.b.cast(flat(mask), DType::Int64), 0));
+  Value values = c.b.gather(flat(c.tensor("source")), 0, {(taken - 1).at_least(0)}, kChecked);
+  return c.b.where(mask, c.b.reshape(values, c.shape()), c.self());
+}
+
+Values embedding_bag(Call& c) {
+  enum Mode : uint8_t { kSum, kMean, kMax };
+  Value indices = c.tensor("indices");
+  Value rows = c.b.cast(c.b.gather(c.tensor("weight"), 0, {indices}, kChecked), compute_type(c.dtype()));
+  if (c.has("per_sample_weights")) {
+    rows = c.b.mul(rows, ops::insert_axis(c.b, c.operand("per_sample_weights", rows->dtype), 1));
+  }
+  // One more bag takes the padding, and whatever lies past the last offset.
+  const Size bags = c.shape()[0];
+  Value spare = ops::size_as(c.b, bags, DType::Int64);
+  ops::Formula bag(c.b, ops::count_below(c.b, c.operand("offsets", DType::Int64), c.b.iota(indices->dim(0)), true));
+  bag = bag - 1;
+  if (c.has("padding_idx") && c.integer("padding_idx") >= 0) {
+    bag = bag.where(~ops::Formula(c.b, indices).equals(c.operand("padding_idx", indices->dtype)), spare);
+  }
+  const auto collect = [&](Value values, Reduction reduction) {
+    Value empty = c.b.broadcast(c.b.identity(reduction, values->dtype), {bags + 1, values->dim(1)});
+    return ops::Formula(c.b, c.b.slice(c.b.scatter(empty, 0, {bag}, values, kChecked, reduction), 0, 0, bags));
+  };
+  const ops::Formula counts = collect(c.b.full({indices->dim(0), 1}, true, rows->dtype), Reduction::Sum);
+  if (c.integer("mode") == kMax) return {collect(rows, Reduction::Max).where(counts.above(0), 0).to(c.dtype())};
+  const ops::Formula sums = collect(rows, Reduction::Sum);
+  return {(c.integer("mode") == kMean ? sums / counts.at_least(1) : sums).to(c.dtype())};
+}
+
 constexpr Rule kRules[] = {
     {"embedding", [](Call& c) { return c.b.gather(c.tensor("weight"), 0, {c.tensor("indices")}, kChecked); }},
+    {"embedding_bag embedding_bag.padding_idx _embedding_bag _embedding_bag_forward_only", embedding_bag},
+    {"masked_scatter", masked_scatter},
     {"index.Tensor _unsafe_index.Tensor", index},
     {"index_put _unsafe_index_put", index_put},
     {"index_select", index_select},
@@ -150,8 +193,9 @@ constexpr Rule kRules[] = {
     {"index_add", index_add},
     {"index_fill.int_Scalar index_fill.int_Tensor", index_fill},
     {"gather", gather},
+    {"take", take},
     {"scatter.src scatter.value", [](Call& c) { return scatter(c, std::nullopt); }},
-    {"scatter_add", [](Call& c) { return scatter(c, Reduction::Sum); }},
+    {"scatter_add", [](Call& c) { return scatter(c, c.accumulation()); }},
     {"scatter.reduce scatter.value_reduce scatter_reduce.two", scatter_reduce},
     {"one_hot", one_hot},
 };

@@ -1,4 +1,5 @@
 // Operators that summarise or order the elements along axes.
+#include "base/error.h"
 #include "frontend/aten/rules.h"
 #include "ops/activations.h"
 #include "ops/movement.h"
@@ -30,11 +31,7 @@ int line_axis(Call& c) { return c.has("dim") ? c.axis("dim") : 0; }
 
 template <Reduction kReduction>
 Value reduce(Call& c) {
-  Value x = c.operand(0, c.dtype());
-  if (x->dtype == DType::Bool && (kReduction == Sum || kReduction == Product)) {
-    return finish(c, ops::reduce(c.b, kReduction == Sum ? Max : Min, x, reduced_axes(c)));
-  }
-  return finish(c, ops::reduce(c.b, kReduction, x, reduced_axes(c)));
+  return finish(c, ops::reduce(c.b, c.accumulation(kReduction), c.operand(0, c.dtype()), reduced_axes(c)));
 }
 
 template <Reduction kReduction>
@@ -84,6 +81,35 @@ Values sorted(Call& c, bool descending) {
           c.b.reshape(indices, c.shape())};
 }
 
+Value insertion_points(Call& c, Call::Key bounds) {
+  const DType dtype = c.promoted({bounds, "self"});
+  const bool right = c.flag("right") || c.text("side") == "right";
+  return finish(c, ops::count_below(c.b, c.operand(bounds, dtype), c.operand("self", dtype), right));
+}
+
+Value histogram(Call& c) {
+  const double low = c.number("min");
+  const double high = c.number("max");
+  if (low >= high) throw UserError("expected min below max, got {} and {}", low, high);
+  const auto bins = static_cast<double>(c.integer("bins"));
+  const ops::Formula x(c.b, lines(c, c.dtype() == DType::Float64 ? DType::Float64 : DType::Float32));
+  const ops::Formula inside = ~(x.below(low) | x.above(high) | x.is_nan());
+  const ops::Formula bin = ((x - low) * bins / (high - low)).where(inside, 0).to(DType::Int64);
+  return finish(c, c.b.scatter(c.b.full(c.shape(), false, DType::Int64), 0, {bin}, inside.to(DType::Int64),
+                               OutOfRange::Clamp, Sum));
+}
+
+/// The distances above the diagonal, row by row.
+Value pairwise_distances(Call& c) {
+  const Size count = c.self()->dim(0);
+  const ops::Formula row(c.b, c.b.iota(count));
+  Value starts = row * ops::size_as(c.b, count, DType::Int64) - row * (row + 1) / 2;
+  const ops::Formula pair(c.b, c.b.iota(c.shape()[0]));
+  const ops::Formula first = ops::Formula(c.b, ops::count_below(c.b, starts, pair, true)) - 1;
+  const ops::Formula second = pair - c.b.gather(starts, 0, {first}, OutOfRange::Clamp) + first + 1;
+  return c.b.gather(ops::distances(c.b, c.self(), c.self(), c.number("p")), 0, {first, second}, OutOfRange::Clamp);
+}
+
 constexpr Rule kRules[] = {
     {"sum sum.dim_IntList", reduce<Sum>},
     {"prod prod.dim_int", reduce<Product>},
@@ -103,6 +129,12 @@ constexpr Rule kRules[] = {
        return Values{spread<true>(c), mean(c)};
      }},
     {"linalg_vector_norm norm.Scalar norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype", norm},
+    {"cdist _cdist_forward", [](Call& c) { return ops::distances(c.b, c.self(), c.tensor(1), c.number("p")); }},
+    {"pdist _pdist_forward", pairwise_distances},
+    {"histc", histogram},
+    {"bucketize.Tensor bucketize.Scalar", [](Call& c) { return insertion_points(c, "boundaries"); }},
+    // The order of the bounds makes no difference to a count, so `sorter` is not needed.
+    {"searchsorted.Tensor searchsorted.Scalar", [](Call& c) { return insertion_points(c, "sorted_sequence"); }},
     {"argmax", arg_extreme<Max>},
     {"argmin", arg_extreme<Min>},
     {"max.dim", extreme_and_index<Max>},

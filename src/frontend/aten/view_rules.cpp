@@ -153,6 +153,32 @@ Value windows(Call& c) {
   return ops::move_axis(c.b, c.b.gather(c.self(), axis, {index}, OutOfRange::Clamp), axis + 1, -1);
 }
 
+/// as_strided. Beyond the schema's arguments it is given the tensor's own `order` in memory and `offset`.
+Value restride(Call& c) {
+  if (!c.has("order")) throw UserError("expected a dense tensor, got one with gaps or overlaps");
+  const Shape strides = c.sizes("stride");
+  const Size start = c.has("storage_offset") ? c.size("storage_offset") - c.size("offset") : 0;
+  Formula index(c.b, ops::size_as(c.b, start, DType::Int64));
+  for (int axis = 0; axis < std::ssize(strides); ++axis) {
+    index = index + Formula(c.b, ops::positions(c.b, c.shape(), axis)) * ops::size_as(c.b, strides[axis], DType::Int64);
+  }
+  Value memory = c.b.reshape(c.b.transpose(c.self(), c.axes("order")), {c.self()->elements()});
+  return c.b.gather(memory, 0, {index}, OutOfRange::Error);
+}
+
+/// Moves square blocks of pixels out of the channels if `spread`, else into them.
+Value shuffle_pixels(Call& c, bool spread) {
+  const Size factor = c.size(1);
+  const Shape& coarse = spread ? c.self()->shape : c.shape();
+  const Size height = coarse[coarse.size() - 2];
+  const Size width = coarse.back();
+  const Size planes = floor_div(element_count(std::span(coarse).first(coarse.size() - 2)), factor * factor);
+  Value blocks = c.b.reshape(
+      c.self(), spread ? Shape{planes, factor, factor, height, width} : Shape{planes, height, factor, width, factor});
+  const std::vector order{0, 3, 1, 4, 2};
+  return c.b.reshape(c.b.transpose(blocks, spread ? order : ops::inverse_order(order)), c.shape());
+}
+
 constexpr Rule kRules[] = {
     {"zeros zeros_like new_zeros zero empty.memory_format empty_like new_empty empty_strided new_empty_strided "
      "empty_permuted",
@@ -197,6 +223,9 @@ constexpr Rule kRules[] = {
     {"unbind.int", unbind},
     {"diagonal", diagonal},
     {"unfold", windows},
+    {"as_strided as_strided_copy", restride},
+    {"pixel_shuffle", [](Call& c) { return shuffle_pixels(c, true); }},
+    {"pixel_unshuffle", [](Call& c) { return shuffle_pixels(c, false); }},
 
     {"cat concat concatenate", [](Call& c) { return join(c, false); }},
     {"stack", [](Call& c) { return join(c, true); }},

@@ -137,6 +137,11 @@ Value pad_constant(Builder& b, Value x, Value fill, int axis, const Size& before
 
 Value pad_border(Builder& b, Value x, Border border, int axis, const Size& before, const Size& after) {
   if (before == 0 && after == 0) return x;
+  if (border == Border::Wrap && (before.max() < 0 || after.max() < 0)) {
+    // Only what the crop leaves wraps around.
+    Value kept = b.slice(x, axis, -min(before, 0), x->dim(axis) + min(before, 0) + min(after, 0));
+    return pad_border(b, kept, border, axis, max(before, 0), max(after, 0));
+  }
   const Size& size = x->dim(axis_index(axis, x->rank()));
   const auto integer = [&](const Size& value) { return Formula(b, size_as(b, value, DType::Int64)); };
   Formula index = Formula(b, b.iota(size + before + after)) - integer(before);

@@ -47,7 +47,7 @@ FLOAT_CASES = {
     "repeats": (lambda a: (a.repeat(2, 1, 3), a.tile(2), a.repeat_interleave(2, 0), a.expand(2, 3, 4)), (3, 4)),
     "shifts": (lambda a: (a.flip(0, 1), a.roll((1, -2), (0, 1)), a.roll(5), a.triu(1), a.tril(-1)), (3, 4)),
     "pads": (lambda a: [F.pad(a, (2, 1, 0, 3), m) for m in ("constant", "reflect", "replicate", "circular")], IMAGE),
-    "crop": (lambda a: F.pad(a, (-2, 1, 3, -1), value=1.5), IMAGE),
+    "crop": (lambda a: (F.pad(a, (-2, 1, 3, -1), value=1.5), F.pad(a, (-2, 1, 3, -1), "circular")), IMAGE),
     "factories": (lambda a: (torch.full_like(a, 0.3), a.new_ones(2), torch.arange(1, 2, 0.3, device=a.device)), (3,)),
     "embedding": (lambda w, i: F.embedding(i, w), (3, 8), torch.tensor([[2, 0, 2], [1, 1, 0]])),
     "subscripts": (lambda a, i: (a[i], a[:, i], a[i, :, i], a[:, i[:, None], i], a[-1 - i]), (3, 4, 5), ROWS),
@@ -104,7 +104,7 @@ FLOAT_CASES = {
     "distances": (lambda a, b: (torch.cdist(a.float(), b.float(), 1), F.pdist(a[0].float())), (2, 4, 5), (3, 5)),
     "masked_scatter": (torch.masked_scatter, (2, 4), MASK, (6,)),
     "embedding_bag": (
-        lambda w, i, o: [F.embedding_bag(i, w, o, mode=m, padding_idx=1) for m in ("sum", "mean", "max")],
+        lambda w, i, o: [F.embedding_bag(i, w, o, mode=m, padding_idx=-4) for m in ("sum", "mean", "max")],
         (5, 8),
         torch.tensor([4, 1, 0, 2, 2, 3]),
         torch.tensor([0, 3, 3, 5]),

@@ -157,6 +157,8 @@ Value masked_scatter(Call& c) {
   return c.b.where(mask, c.b.reshape(values, c.shape()), c.self());
 }
 
+/// A negative padding index counts from the end if `kWraps`, and otherwise means none.
+template <bool kWraps>
 Values embedding_bag(Call& c) {
   enum Mode : uint8_t { kSum, kMean, kMax };
   Value indices = c.tensor("indices");
@@ -169,8 +171,9 @@ Values embedding_bag(Call& c) {
   Value spare = ops::size_as(c.b, bags, DType::Int64);
   ops::Formula bag(c.b, ops::count_below(c.b, c.operand("offsets", DType::Int64), c.b.iota(indices->dim(0)), true));
   bag = bag - 1;
-  if (c.has("padding_idx") && c.integer("padding_idx") >= 0) {
-    bag = bag.where(~ops::Formula(c.b, indices).equals(c.operand("padding_idx", indices->dtype)), spare);
+  if (c.has("padding_idx") && (kWraps || c.integer("padding_idx") >= 0)) {
+    Value padding = ops::size_as(c.b, floor_mod(c.size("padding_idx"), c.self()->dim(0)), indices->dtype);
+    bag = bag.where(~ops::Formula(c.b, indices).equals(padding), spare);
   }
   const auto collect = [&](Value values, Reduction reduction) {
     Value empty = c.b.broadcast(c.b.identity(reduction, values->dtype), {bags + 1, values->dim(1)});
@@ -184,7 +187,8 @@ Values embedding_bag(Call& c) {
 
 constexpr Rule kRules[] = {
     {"embedding", [](Call& c) { return c.b.gather(c.tensor("weight"), 0, {c.tensor("indices")}, kChecked); }},
-    {"embedding_bag embedding_bag.padding_idx _embedding_bag _embedding_bag_forward_only", embedding_bag},
+    {"embedding_bag embedding_bag.padding_idx", embedding_bag<true>},
+    {"_embedding_bag _embedding_bag_forward_only", embedding_bag<false>},
     {"masked_scatter", masked_scatter},
     {"index.Tensor _unsafe_index.Tensor", index},
     {"index_put _unsafe_index_put", index_put},

@@ -107,3 +107,18 @@ def test_an_ambient_autocast(backend):
 
 def test_importing_the_package_does_not_import_torch():
     subprocess.run([sys.executable, "-c", "import sys, tensorweld; assert 'torch' not in sys.modules"], check=True)
+
+
+def test_a_transformers_model_is_called_as_it_is(backend):
+    from transformers import BatchEncoding, BertConfig, BertModel
+
+    config = BertConfig(vocab_size=50, hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32)
+    model = BertModel(config).eval().to(device_of(backend))
+    ids = torch.randint(50, (2, 6), device=model.device)
+    batch = BatchEncoding({"input_ids": ids, "token_type_ids": ids % 2, "attention_mask": (ids > 5).long()})
+    engine = tensorweld.compile(model, batch, backend=backend)
+    assert engine.output_names == ["last_hidden_state", "pooler_output"]
+    expected = model(**batch)
+    for result in (engine(**batch), engine(ids, batch["attention_mask"], batch["token_type_ids"], position_ids=None)):
+        assert type(result) is type(expected)
+        assert_close(result.pooler_output, expected.pooler_output, expected.pooler_output)

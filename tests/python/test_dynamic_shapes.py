@@ -25,6 +25,11 @@ def test_a_varying_number_of_rows(name, backend):
     check(CASES[name], [torch.randn(5, 8)], backend, others=others, dynamic_shapes=(({0: ROWS},),))
 
 
+def test_an_empty_batch(backend):
+    shapes = ({0: Dim("batch")},)
+    check(torch.nn.Linear(8, 4), [torch.randn(3, 8)], backend, others=[[torch.randn(0, 8)]], dynamic_shapes=shapes)
+
+
 def test_varying_image_sizes(backend):
     model = torch.nn.Sequential(
         torch.nn.Conv2d(3, 8, 3, 2, 1),

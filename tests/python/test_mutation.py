@@ -133,3 +133,16 @@ def test_the_engine_shares_state_with_its_module(columns, backend):
     assert module.total.eq(1).all()
     module.total.fill_(10)
     assert engine(x).eq(11).all()
+
+
+def test_a_buffer_that_is_assigned_anew(backend):
+    class Counter(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+
+        def forward(self, x):
+            self.count = self.count + 1
+            return x * self.count
+
+    check(Counter(), [torch.randn(3)], backend, others=[[torch.randn(3)]])

@@ -22,9 +22,9 @@ struct TensorType {
   bool is_number = false;  ///< A Python number computed from sizes. It promotes as a literal does.
 };
 
-/// An integer is a Size, and None is the empty state.
+/// An integer is a Size, None is the empty state, and a dtype or a device is its name.
 struct Argument {
-  std::variant<std::monostate, bool, Size, double, std::string, DType, TensorId, std::vector<Argument>> value;
+  std::variant<std::monostate, bool, Size, double, std::string, TensorId, std::vector<Argument>> value;
 };
 
 struct Operation {

@@ -1,9 +1,166 @@
 #include "backend/cuda/lower.h"
 
-#include "base/error.h"
+#include <algorithm>
+
+#include "backend/cuda/rewrites.h"
+#include "backend/cuda/steps.h"
+#include "base/log.h"
+#include "ir/printer.h"
+#include "passes/passes.h"
 
 namespace tensorweld::cuda {
+namespace {
 
-Program lower(Graph /*graph*/, const Target& /*target*/) { throw InternalError("the CUDA back end cannot lower yet"); }
+/// A value, and the buffer that must hold it when the plan ends.
+using Result = std::pair<Value, Buffer>;
+
+/// One kernel's work: an anchor's group, or jobs.
+struct Task {
+  const Group* anchored = nullptr;
+  std::vector<Job> jobs;
+};
+
+/// Puts groups in order. A job joins an earlier kernel of jobs where it can, since a launch costs more than most do.
+class Schedule {
+ public:
+  Schedule(Phase phase, const Target& target) : phase_(phase), target_(&target) {}
+
+  void add(const Group& group) {
+    if (group.anchor != nullptr) {
+      tasks_.push_back({&group});
+      note(group, tasks_.size() - 1);
+      return;
+    }
+    size_t earliest = 0;
+    for (Value operand : group.operands) earliest = std::max(earliest, written_by_.at(operand) + 1);
+    note(group, add({group}, earliest));
+  }
+
+  /// Gives the task that the job is in.
+  size_t add(Job job, size_t earliest) {
+    constexpr size_t kMostJobs = 8;
+    // Loading has time for launches, and kernels of one job are more often equal, and so compiled once.
+    for (size_t task = tasks_.size(); phase_ == Phase::Call && task-- > earliest;) {
+      std::vector<Job>& jobs = tasks_[task].jobs;
+      if (jobs.empty() || jobs.size() == kMostJobs || threads_of(jobs[0], *target_) != threads_of(job, *target_))
+        continue;
+      jobs.push_back(std::move(job));
+      return task;
+    }
+    tasks_.push_back({nullptr, {std::move(job)}});
+    return tasks_.size() - 1;
+  }
+
+  const std::vector<Task>& tasks() const { return tasks_; }
+
+ private:
+  void note(const Group& group, size_t task) {
+    written_by_[group.root] = task;
+    if (group.side_result != nullptr) written_by_[group.side_result] = task;
+  }
+
+  Phase phase_;
+  const Target* target_;
+  std::vector<Task> tasks_;
+  std::unordered_map<Value, size_t> written_by_;
+};
+
+void add_task(PlanBuilder& plan, const Task& task, const Fusion& fusion) {
+  if (task.anchored == nullptr) return add_jobs(plan, task.jobs);
+  const Group& group = *task.anchored;
+  switch (group.family) {
+    case Family::Matmul: return add_matmul(plan, group);
+    case Family::Matvec: return add_matvec(plan, group);
+    case Family::PlainMatmul: return add_plain_matmul(plan, group);
+    case Family::Attention: return add_attention(plan, group);
+    case Family::DecodeAttention: return add_decode_attention(plan, group);
+    default: return add_scatter(plan, group, fusion.in_place.contains(group.anchor));
+  }
+}
+
+void build_plan(ProgramBuilder& program, Phase phase, const Fusion& fusion, const std::vector<Result>& results) {
+  PlanBuilder plan(program, phase, fusion);
+  Schedule schedule(phase, plan.target());
+  for (const Group& group : fusion.groups) schedule.add(group);
+  for (Value scatter : fusion.in_place) plan.assign(scatter, {program.given(scatter->inputs[0])});
+
+  // A kernel writes a result straight to its place if it can. The rest are copied at the end: first the outputs, and
+  // only then the updates, since an output may be an input's old contents.
+  std::vector<Job> updates;
+  const size_t end = schedule.tasks().size();
+  for (const auto& [result, buffer] : results) {
+    Value value = without_reshapes(result);
+    if (result->elements() == 0) continue;
+    if (buffer.space == Buffer::Space::Input) {
+      if (!fusion.in_place.contains(value) || plan.storage(value).buffer != buffer)
+        updates.push_back(copy_job(value, buffer));
+    } else if (fusion.stored.contains(value) && !plan.has_storage(value)) {
+      plan.assign(value, {buffer});
+    } else {
+      schedule.add(copy_job(value, buffer), end);
+    }
+  }
+  for (Job& update : updates) {
+    // An input that moves to another input goes by way of a temporary, as its own update may come first.
+    if (!update.group.root->is<op::Input>()) continue;
+    const Buffer held = plan.temporary(bytes_of(update.group.root));
+    schedule.add(copy_job(update.group.root, held), end);
+    update.copy_from = held;
+  }
+  const size_t after_outputs = schedule.tasks().size();
+  for (Job& update : updates) schedule.add(std::move(update), after_outputs);
+
+  for (const Task& task : schedule.tasks()) add_task(plan, task, fusion);
+}
+
+std::vector<Value> values_of(const std::vector<Result>& results) {
+  std::vector<Value> values;
+  for (const auto& [value, buffer] : results) {
+    if (value->elements() != 0) values.push_back(value);
+  }
+  return values;
+}
+
+std::vector<Result> results_of(const Graph& graph) {
+  std::vector<Result> results;
+  for (const Graph::Named& output : graph.outputs()) {
+    results.emplace_back(output.value, Buffer{Buffer::Space::Output, static_cast<int>(results.size())});
+  }
+  for (const auto& [input, value] : graph.updates()) {
+    if (value != input) results.emplace_back(value, Buffer{Buffer::Space::Input, input->as<op::Input>()->index});
+  }
+  return results;
+}
+
+}  // namespace
+
+Program lower(Graph graph, const Target& target) {
+  PassRunner run(graph);
+  const auto expand_unless = [&](const std::function<bool(const Node&)>& keep) {
+    run("expand_composites", [&](const Graph& g) { return expand_composites(g, keep); });
+  };
+  const auto has_kernel = [&](const Node& node) { return node.is<op::Attention>() && attention_family(node, target); };
+  run("unfold_windows", unfold_windows);
+  run("fold_normalizations", [&](const Graph& g) { return fold_normalizations(g, target); });
+  expand_unless(
+      [&](const Node& node) { return has_kernel(node) || (node.is<op::Moments>() && node.stage == Stage::Call); });
+  run("remove_empty_tensors", remove_empty_tensors);
+  run("split_long_reductions", [&](const Graph& g) { return split_long_reductions(g, target); });
+  run("simplify", simplify);
+
+  Fusion fusion = fuse(graph, values_of(results_of(graph)), Phase::Call, target);
+  while (!fusion.stray_moments.empty()) {
+    expand_unless([&](const Node& node) { return !fusion.stray_moments.contains(&node); });
+    run("simplify", simplify);
+    fusion = fuse(graph, values_of(results_of(graph)), Phase::Call, target);
+  }
+  if (log_enabled(Level::Debug)) log_debug("the graph for CUDA:\n{}", to_string(graph));
+
+  ProgramBuilder program(graph, target);
+  build_plan(program, Phase::Call, fusion, results_of(graph));
+  const std::vector<Result> prepared = program.prepared();
+  build_plan(program, Phase::Preparation, fuse(graph, values_of(prepared), Phase::Preparation, target), prepared);
+  return std::move(program.program());
+}
 
 }  // namespace tensorweld::cuda

@@ -1,0 +1,42 @@
+// What the rules for tiles share.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "base/error.h"
+#include "runtime/plan.h"
+
+namespace tensorweld::cuda {
+
+constexpr int kWarp = 32;
+constexpr int kWarpgroup = 128;
+
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline bool is_hopper(const Target& target) { return target.capability == 90; }
+
+/// The most shared memory with which a block leaves room for another, such as one of the next kernel.
+inline int half_of_shared_memory(const Target& target) {
+  constexpr int kReservedPerBlock = 1024;
+  return target.shared_bytes_per_multiprocessor / 2 - kReservedPerBlock;
+}
+
+/// The registers that each thread can have. Each of a multiprocessor's four schedulers has its own.
+inline int register_limit(int threads, int resident_blocks) {
+  const auto warps = static_cast<int>(divide_up(int64_t{threads} / kWarp * resident_blocks, 4));
+  return std::min(16384 / kWarp / warps / 8 * 8, 255);
+}
+
+/// A cluster lies within one group of multiprocessors, so large ones leave some idle.
+inline int usable_multiprocessors(const Target& target, int cluster) {
+  return cluster <= 2 ? target.multiprocessors : target.multiprocessors / 16 * (16 / cluster * cluster);
+}
+
+template <class Tiling>
+Tiling fastest(std::vector<Tiling> candidates) {
+  if (candidates.empty()) throw InternalError("no tiling fits this GPU");
+  return std::ranges::min(candidates, {}, &Tiling::cycles);
+}
+
+}  // namespace tensorweld::cuda

@@ -1,0 +1,54 @@
+#include "backend/cuda/epilogue.h"
+
+#include <algorithm>
+
+namespace tensorweld::cuda {
+
+int least_epilogue_width(const Group& group) {
+  return std::ranges::any_of(group.epilogue, [](Value node) { return node->is<op::Slice>(); }) ? 2 : 1;
+}
+
+Epilogue::Epilogue(KernelWriter& kernel, const Group& group, int width, bool quads_share_rows) : code_(kernel, width) {
+  const MatmulShape shape(*group.anchor);
+  const DType sum = compute_type(group.anchor->dtype);
+  parameters_ = fmt::format("const {}& product, bool valid", vector_type(sum, width));
+  const Size batch = code_.coordinate(shape.batch);
+  const Size row = code_.coordinate(shape.rows);
+  const Size column = code_.coordinate(shape.columns, width);
+  if (quads_share_rows) code_.share_row(batch * shape.rows + row);
+  if (group.input_moments != nullptr) {
+    parameters_ += ", float mean, float variance";
+    code_.bind_moments(group.input_moments, "mean", "variance");
+  }
+
+  // Each node is bound to its vector in turn, so no index arithmetic has to find its way back to the product.
+  Variable last{code_.define(vector_type(sum, width), "$ = product;", Emitter::Call::Finish), sum, width};
+  code_.bind(group.anchor, last);
+  code_.compute_here(group.root);
+  Size offset = (batch * shape.rows + row) * shape.columns + column;
+  for (Value node : group.epilogue) {
+    const int thinning = node->elements() == group.anchor->elements() ? 1 : 2;
+    const Shape own = {shape.batch, shape.rows, floor_div(shape.columns, thinning)};
+    code_.set_width(width / thinning);
+    const Coordinates at = {batch, row, floor_div(column, thinning) + code_.lane()};
+    if (const auto* slice = node->as<op::Slice>()) {
+      const Variable whole = code_.value(node->inputs[0], {});
+      const std::string code =
+          fmt::format("TW_EACH(j, {}) $.set(j, {}[2 * j + {}]);", code_.width(), whole.name, slice->start);
+      last = {code_.define(vector_type(whole.dtype, code_.width()), code), whole.dtype, code_.width()};
+    } else {
+      last = code_.value(node, reshaped(at, own, node->shape));
+    }
+    code_.bind(node, last);
+    offset = offset_of(at, dense_strides(own));
+  }
+  kernel.reach(group.anchor->elements());
+  result_ = code_.store(group.root, offset, last, kernel.plan().storage(group.root).buffer).name;
+}
+
+void add_sizes(Problem& problem, KernelWriter& kernel, const MatmulShape& shape) {
+  problem.add(fmt::format("TW_INLINE Index rows() const {{ return {}; }}", kernel.size(shape.rows)));
+  problem.add(fmt::format("TW_INLINE Index columns() const {{ return {}; }}", kernel.size(shape.columns)));
+}
+
+}  // namespace tensorweld::cuda

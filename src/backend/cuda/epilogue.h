@@ -1,0 +1,28 @@
+#pragma once
+
+#include "backend/cuda/emitter.h"
+
+namespace tensorweld::cuda {
+
+/// The accessor Output (batch, row, column) of a matmul's group. Its `finish` takes `width` neighbouring products, runs
+/// the epilogue, stores the root, and gives what it stored.
+class Epilogue {
+ public:
+  /// `quads_share_rows` says that four neighbouring lanes always have one row.
+  Epilogue(KernelWriter& kernel, const Group& group, int width, bool quads_share_rows = false);
+
+  int registers() const { return code_.registers(); }
+  std::string to_struct() const { return code_.to_struct("Output", parameters_, result_); }
+
+ private:
+  Emitter code_;
+  std::string parameters_, result_;
+};
+
+/// The fewest neighbouring products that an epilogue needs at once.
+int least_epilogue_width(const Group& group);
+
+/// Adds rows() and columns().
+void add_sizes(Problem& problem, KernelWriter& kernel, const MatmulShape& shape);
+
+}  // namespace tensorweld::cuda

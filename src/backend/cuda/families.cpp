@@ -1,0 +1,82 @@
+#include "backend/cuda/families.h"
+
+#include <numeric>
+
+namespace tensorweld::cuda {
+namespace {
+
+/// More rows than this go to the tensor cores, whose smallest tile then wastes less than the plain arithmetic costs.
+constexpr int64_t kMostMatvecRows = 2;
+constexpr int64_t kMostMatvecRowsWithoutTensorCores = 8;
+
+bool has_tensor_cores(DType dtype, const Target& target) {
+  return (dtype == DType::Float16 && target.capability >= 75) || (dtype == DType::BFloat16 && target.capability >= 80);
+}
+
+bool fits(const Size& size, int64_t multiple, int64_t most) {
+  return size.is_constant() && size.value() > 0 && size.value() % multiple == 0 && size.value() <= most;
+}
+
+}  // namespace
+
+MatmulShape::MatmulShape(const Node& matmul) : depth(matmul.inputs[0]->dim(-1)), columns(matmul.dim(-1)) {
+  const Size leading = element_count(std::span(matmul.shape).first(matmul.rank() - 2));
+  const bool shared = matmul.inputs[1]->rank() == 2;
+  batch = shared ? 1 : leading;
+  rows = shared ? leading * matmul.dim(-2) : matmul.dim(-2);
+}
+
+Family matmul_family(const Node& matmul, const Target& target) {
+  const MatmulShape shape(matmul);
+  const DType dtype = matmul.inputs[0]->dtype;
+  if (matmul.stage != Stage::Call || !shape.depth.is_constant() || !shape.columns.is_constant()) {
+    return Family::PlainMatmul;
+  }
+  const bool tensor_cores = has_tensor_cores(dtype, target);
+  if (compute_type(dtype) == DType::Float32 && matmul.inputs[1]->stage != Stage::Call && shape.batch == 1 &&
+      fits(shape.rows, 1, tensor_cores ? kMostMatvecRows : kMostMatvecRowsWithoutTensorCores)) {
+    return Family::Matvec;
+  }
+  return tensor_cores ? Family::Matmul : Family::PlainMatmul;
+}
+
+std::optional<Family> attention_family(const Node& attention, const Target& target) {
+  Value keys = attention.inputs[1];
+  const op::Attention& options = *attention.as<op::Attention>();
+  const std::optional<Size> heads_per_key = exact_div(attention.dim(1), keys->dim(1));
+  if (attention.stage != Stage::Call || !heads_per_key || !heads_per_key->is_constant() || keys->dim(2).min() < 1) {
+    return std::nullopt;
+  }
+  const int vector = 16 / byte_size(attention.dtype);
+  if (attention.dim(2) == 1 && !options.causal && compute_type(attention.dtype) == DType::Float32 &&
+      keys->dim(3) == attention.dim(3) && fits(keys->dim(3), vector, int64_t{32} * vector)) {
+    return Family::DecodeAttention;
+  }
+  // Two stages of 64 keys and values, and 64 queries, must fit in shared memory.
+  const int64_t widest = std::min(256, target.shared_bytes_per_block / (5 * 64 * 128 + 512) * 64);
+  if (has_tensor_cores(attention.dtype, target) && options.scale > 0 && fits(keys->dim(3), 8, widest) &&
+      fits(attention.dim(3), 8, widest)) {
+    return Family::Attention;
+  }
+  return std::nullopt;
+}
+
+Size reduced_extent(const Node& reduce) {
+  Size extent = 1;
+  for (const int axis : reduce.as<op::Reduce>()->axes) extent *= reduce.inputs[0]->dim(axis);
+  return extent;
+}
+
+bool is_unrolled(const Node& reduce) {
+  const Size extent = reduced_extent(reduce);
+  if (!extent.is_constant()) return false;
+  // A thread walks a window alone only if there are enough windows to occupy the GPU, and neighbours read neighbours.
+  const bool keeps_last_axis = reduce.as<op::Reduce>()->axes.back() != reduce.rank() - 1;
+  return extent.value() <= (keeps_last_axis && reduce.elements().typical() >= 4096 ? 49 : keeps_last_axis ? 9 : 1);
+}
+
+int vector_width(const Size& count, int widest) {
+  return static_cast<int>(std::gcd<int64_t>(count.known_factor(), widest));
+}
+
+}  // namespace tensorweld::cuda

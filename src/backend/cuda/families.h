@@ -1,0 +1,31 @@
+// Which family of kernels computes an operation.
+#pragma once
+
+#include "ir/graph.h"
+#include "runtime/plan.h"
+
+namespace tensorweld::cuda {
+
+enum class Family : uint8_t { Elementwise, Reduce, Scatter, Matmul, Matvec, PlainMatmul, Attention, DecodeAttention };
+
+/// A MatMul as [batch, rows, depth] by [batch, depth, columns]. With shared weights, the batch counts among the rows.
+struct MatmulShape {
+  Size batch, rows, depth, columns;
+
+  explicit MatmulShape(const Node& matmul);
+  int64_t typical_products() const { return (batch * rows * depth * columns).typical(); }
+};
+
+Family matmul_family(const Node& matmul, const Target& target);
+/// Nothing if no kernel takes it, and it must be expanded.
+std::optional<Family> attention_family(const Node& attention, const Target& target);
+
+/// How many elements a Reduce combines into each one.
+Size reduced_extent(const Node& reduce);
+/// Whether a Reduce is short enough to be unrolled inside the kernel that needs it.
+bool is_unrolled(const Node& reduce);
+
+/// The widest vector, of at most `widest` elements, that divides `count`.
+int vector_width(const Size& count, int widest);
+
+}  // namespace tensorweld::cuda

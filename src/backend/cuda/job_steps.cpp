@@ -1,0 +1,261 @@
+// Element-wise kernels, reductions and scatters.
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "backend/cuda/candidates.h"
+#include "backend/cuda/emitter.h"
+#include "backend/cuda/steps.h"
+#include "ir/element.h"
+
+namespace tensorweld::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+/// Loads that fill more registers than this are not held all at once.
+constexpr int kMostLoadedRegisters = 96;
+
+struct WrittenJob {
+  std::string statements;  // On `block`, the job's own block index.
+  Size blocks;
+  int shared_bytes = 0;
+};
+
+int power_of_two_for(int64_t count, int most) {
+  return static_cast<int>(std::min<uint64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(count, 1)), most));
+}
+
+/// The widest vector for a group's last axis: 16 bytes, unless narrower ones are needed to occupy the GPU.
+int width_for(const Group& group, Value value, const Target& target) {
+  if (value->rank() == 0) return 1;
+  int widest = std::min(8, 16 / byte_size(group.root->dtype));
+  const bool has_window = std::ranges::any_of(group.nodes, [](Value node) { return node->is<op::Unfold>(); });
+  while (has_window && widest > 2 && value->elements().typical() / widest < int64_t{kThreads} * target.multiprocessors)
+    widest /= 2;
+  return vector_width(value->dim(-1), widest);
+}
+
+WrittenJob write_elementwise(KernelWriter& kernel, const Job& job) {
+  Value root = job.group.root;
+  const int width = width_for(job.group, root, kernel.plan().target());
+  const Size vectors = floor_div(root->elements(), width);
+  Emitter code(kernel, width);
+  const Size offset = code.coordinate(vectors) * width + code.lane();
+  if (!job.copy_to) code.compute_here(root);
+  if (job.copy_from) kernel.plan().assign(root, {*job.copy_from});
+  const Variable value = code.value(root, reshaped({offset}, {root->elements()}, root->shape));
+  code.store(root, offset, value, job.copy_to ? *job.copy_to : kernel.plan().storage(root).buffer);
+  if (code.registers() > kMostLoadedRegisters) code.load_late();
+
+  Problem problem;
+  problem.constant("kThreads", kThreads);
+  problem.add(fmt::format("TW_INLINE Index vectors() const {{ return {}; }}", kernel.size(vectors)));
+  problem.add(code.to_struct("Output", "bool valid", {}));
+  kernel.include("elementwise");
+  return {fmt::format("    elementwise({}{{arguments}}, block);\n", kernel.add_problem(problem)),
+          ceil_div(vectors, kThreads)};
+}
+
+/// How a Reduce group's threads cover its kept and reduced axes; see reduce.cuh.
+struct ReduceTiling {
+  Shape whole, kept, reduced;
+  std::vector<int> axes;
+  bool reduces_last_axis;
+  int width, lanes, positions_per_block;
+  Size positions, extent;
+
+  ReduceTiling(const Group& group, const Target& target)
+      : whole(group.reductions[0]->inputs[0]->shape), axes(group.reductions[0]->as<op::Reduce>()->axes) {
+    int last = static_cast<int>(whole.size()) - 1;
+    while (last > 0 && whole[last] == 1) --last;
+    for (int axis = 0; axis < std::ssize(whole); ++axis) (is_reduced(axis) ? reduced : kept).push_back(whole[axis]);
+    reduces_last_axis = is_reduced(last);
+    width = vector_width(
+        whole[last],
+        std::min(8, 16 / byte_size((group.side_result != nullptr ? group.side_result : group.root)->dtype)));
+    positions = floor_div(element_count(kept), reduces_last_axis ? 1 : width);
+    extent = floor_div(element_count(reduced), reduces_last_axis ? width : 1);
+
+    // A thread takes several steps only once every multiprocessor has plenty of threads.
+    const int64_t steps =
+        std::clamp<int64_t>(positions.typical() * extent.typical() / (int64_t{512} * target.multiprocessors), 1, 4);
+    const int least_positions = reduces_last_axis ? 1 : power_of_two_for(positions.typical(), steps > 1 ? 8 : 2);
+    lanes = power_of_two_for(divide_up(extent.typical(), steps), 512 / least_positions);
+    positions_per_block = std::max(least_positions, kThreads / lanes);
+  }
+
+  bool is_reduced(int axis) const { return std::ranges::count(axes, axis) > 0; }
+  int threads() const { return lanes * positions_per_block; }
+
+  /// Adds an accessor's parameters, and gives their place in the whole shape, or in the kept one.
+  Coordinates coordinates(Emitter& code, bool with_reduced_axes) const {
+    Size position = code.coordinate(positions);
+    Size step = code.coordinate(extent);
+    Size& along_vector = reduces_last_axis ? step : position;
+    along_vector = along_vector * width + code.lane();
+    const Coordinates in_kept = reshaped({position}, {element_count(kept)}, kept);
+    const Coordinates in_reduced = reshaped({step}, {element_count(reduced)}, reduced);
+    Coordinates at;
+    auto next_kept = in_kept.begin();
+    auto next_reduced = in_reduced.begin();
+    for (int axis = 0; axis < std::ssize(whole); ++axis)
+      at.push_back(!is_reduced(axis) ? *next_kept++ : with_reduced_axes ? *next_reduced++ : 0);
+    return at;
+  }
+};
+
+std::string identity_code(Reduction reduction, DType dtype) {
+  uint64_t bits = 0;
+  with_element(dtype, [&](auto zero) {
+    const auto identity = identity_of<decltype(zero)>(reduction);
+    std::memcpy(&bits, &identity, sizeof(identity));
+  });
+  return literal_code(dtype, bits);
+}
+
+WrittenJob write_reduction(KernelWriter& kernel, const Group& group) {
+  const ReduceTiling tiling(group, kernel.plan().target());
+  const int kept_width = tiling.reduces_last_axis ? 1 : tiling.width;
+  Problem problem;
+  int registers = 1;
+  const auto start = [&](Emitter& code, size_t known_reductions) {
+    code.compute_here(group.root);
+    code.compute_here(group.side_result);
+    for (size_t i = 0; i < known_reductions; ++i) {
+      const DType dtype = compute_type(group.reductions[i]->dtype);
+      const std::string total =
+          code.define(vector_type(dtype, kept_width), fmt::format("$ = p.total{};", i), Emitter::Call::Finish);
+      code.bind(group.reductions[i], {total, dtype, kept_width});
+    }
+  };
+  const auto add_accessor = [&](Emitter& code, const std::string& name, std::string_view result) {
+    registers = std::max(registers, code.registers());
+    if (code.registers() > kMostLoadedRegisters) code.load_late();
+    problem.add(code.to_struct(name, "bool valid", result));
+  };
+
+  std::string calls;
+  int widest_total = 0;
+  for (size_t i = 0; i < group.reductions.size(); ++i) {
+    Value reduce = group.reductions[i];
+    const DType dtype = compute_type(reduce->dtype);
+    Emitter code(kernel, tiling.width);
+    start(code, i);
+    const Coordinates at = tiling.coordinates(code, true);
+    if (Value side = group.side_result; side != nullptr) {
+      const Size offset = offset_of(at, dense_strides(tiling.whole));
+      const Variable value = code.value(side, reshaped(at, tiling.whole, side->shape));
+      if (i == 0) code.store(side, offset, value, kernel.plan().storage(side).buffer);
+    }
+    add_accessor(code, fmt::format("Term{}", i),
+                 code.converted(code.value(reduce->inputs[0], at), dtype, tiling.width).name);
+    problem.add(fmt::format("{} total{};", vector_type(dtype, kept_width), i));
+    const Reduction reduction = reduce->as<op::Reduce>()->reduction;
+    calls += fmt::format("    p.total{0} = reducer.reduce<P::Term{0}, {1}>({2});\n", i, combiner_of(reduction),
+                         identity_code(reduction, dtype));
+    widest_total = std::max(widest_total, byte_size(dtype) * kept_width);
+  }
+
+  const bool writes_all = group.root->shape == tiling.whole;
+  Emitter code(kernel, writes_all ? tiling.width : kept_width);
+  start(code, group.reductions.size());
+  const Coordinates at = tiling.coordinates(code, writes_all);
+  code.store(group.root, offset_of(at, dense_strides(group.root->shape)), code.value(group.root, at),
+             kernel.plan().storage(group.root).buffer);
+  add_accessor(code, "Output", {});
+  calls += fmt::format("    reducer.{}<P::Output>();\n", writes_all ? "write_all" : "write_kept");
+
+  problem.constant("kReducesLastAxis", tiling.reduces_last_axis);
+  problem.constant("kWidth", tiling.width);
+  problem.constant("kLanes", tiling.lanes);
+  problem.constant("kPositions", tiling.positions_per_block);
+  problem.constant("kReductions", group.reductions.size());
+  problem.constant(
+      "kBatch",
+      std::clamp<int64_t>(std::min<int64_t>(divide_up(tiling.extent.typical(), tiling.lanes), 48 / registers), 1, 4));
+  problem.add(fmt::format("TW_INLINE Index positions() const {{ return {}; }}", kernel.size(tiling.positions)));
+  problem.add(fmt::format("TW_INLINE Index extent() const {{ return {}; }}", kernel.size(tiling.extent)));
+  kernel.include("reduce");
+  return {fmt::format("    using P = {};\n    P p{{arguments}};\n    const Reducer reducer(p, block);\n{}",
+                      kernel.add_problem(problem), calls),
+          ceil_div(tiling.positions, tiling.positions_per_block),
+          tiling.threads() / kWarp * std::min(tiling.positions_per_block, kWarp) * widest_total};
+}
+
+}  // namespace
+
+Job copy_job(Value value, Buffer destination) { return {{Family::Elementwise, value}, destination}; }
+
+int threads_of(const Job& job, const Target& target) {
+  return job.group.family == Family::Reduce ? ReduceTiling(job.group, target).threads() : kThreads;
+}
+
+void add_jobs(PlanBuilder& plan, std::span<const Job> jobs) {
+  KernelWriter kernel(plan);
+  Launch launch{0, threads_of(jobs[0], plan.target())};
+  std::string body;
+  bool reduces = false;
+  for (const Job& job : jobs) {
+    kernel.describe(job.group);
+    reduces |= job.group.family == Family::Reduce;
+    const WrittenJob written =
+        job.group.family == Family::Reduce ? write_reduction(kernel, job.group) : write_elementwise(kernel, job);
+    const std::string first = kernel.size(launch.blocks);
+    launch.blocks += written.blocks;
+    launch.shared_bytes = std::max(launch.shared_bytes, written.shared_bytes);
+    const std::string condition =
+        &job == &jobs.back() ? "" : fmt::format("if (block_x() < {}) ", kernel.size(launch.blocks));
+    body += fmt::format("  {}{}{{\n    const Arguments::Index block = block_x() - {};\n{}  }}\n",
+                        body.empty() ? "" : "else ", condition, first, written.statements);
+  }
+  kernel.finish(reduces ? "reduce" : "map", body, launch);
+}
+
+Buffer dense_buffer(PlanBuilder& plan, Value value) {
+  Value source = without_reshapes(value);
+  if (value->stage != Stage::Call && plan.phase() == Phase::Call) return plan.program().given(source);
+  const Job job = copy_job(source, plan.temporary(bytes_of(source)));
+  add_jobs(plan, {&job, 1});
+  return *job.copy_to;
+}
+
+void add_scatter(PlanBuilder& plan, const Group& group, bool in_place) {
+  Value scatter = group.anchor;
+  Value updates = scatter->inputs[1];
+  const op::Scatter& options = *scatter->as<op::Scatter>();
+  const Buffer buffer = plan.storage(scatter).buffer;
+  if (!in_place) {
+    const Job copy = copy_job(scatter->inputs[0], buffer);
+    add_jobs(plan, {&copy, 1});
+  }
+
+  KernelWriter kernel(plan);
+  kernel.describe(group);
+  kernel.reach(scatter->elements());
+  const bool keeps_last_axis = options.axis + scatter->inputs[2]->rank() < updates->rank();
+  const int width = keeps_last_axis && !options.combine ? width_for(group, updates, plan.target()) : 1;
+  const Size vectors = floor_div(updates->elements(), width);
+  Emitter code(kernel, width);
+  const Coordinates at =
+      reshaped({code.coordinate(vectors) * width + code.lane()}, {updates->elements()}, updates->shape);
+  const auto [target, inside] = code.select_indexed(scatter, options.axis, options.out_of_range, at);
+  const Size offset = offset_of(target, dense_strides(scatter->shape));
+  const Variable value = code.value(updates, at);
+  if (!inside.empty()) code.act(fmt::format("valid = {};", inside));
+  if (options.combine) {
+    code.act(fmt::format("if (valid) combine_into<{}>(p.{} + ({}), {});", combiner_of(*options.combine),
+                         kernel.pointer(buffer, scatter->dtype), code.index(offset), value.element("0")));
+  } else {
+    code.store(scatter, offset, value, buffer);
+  }
+
+  Problem problem;
+  problem.constant("kThreads", kThreads);
+  problem.add(fmt::format("TW_INLINE Index vectors() const {{ return {}; }}", kernel.size(vectors)));
+  problem.add(code.to_struct("Output", "bool valid", {}));
+  kernel.include("elementwise");
+  kernel.finish("scatter", fmt::format("  elementwise({}{{arguments}}, block_x());\n", kernel.add_problem(problem)),
+                {ceil_div(vectors, kThreads), kThreads});
+}
+
+}  // namespace tensorweld::cuda

@@ -1,0 +1,89 @@
+// Writes the source of one kernel and the step that launches it.
+#pragma once
+
+#include <set>
+
+#include "backend/cuda/plan_builder.h"
+
+namespace tensorweld::cuda {
+
+/// The name of a dtype in device code.
+std::string_view device_type(DType dtype);
+/// The function object that does a reduction in device code.
+std::string_view combiner_of(Reduction reduction);
+/// The value of `dtype` that has these bits.
+std::string literal_code(DType dtype, uint64_t bits);
+/// A float literal that reads back exactly.
+std::string float_literal(double value);
+
+/// The struct that tells a kernel template about its problem: constants, functions and accessors.
+class Problem {
+ public:
+  template <class T>
+  void constant(std::string_view name, const T& value) {
+    add(fmt::format("static constexpr {} {} = {};", std::is_same_v<T, bool> ? "bool" : "int", name, value));
+  }
+  /// Adds a member, which may have several lines.
+  void add(std::string_view code);
+  const std::string& members() const { return members_; }
+
+ private:
+  std::string members_;
+};
+
+struct Launch {
+  Size blocks;
+  int threads;
+  int shared_bytes = 0;
+  int cluster = 1;
+  /// How many blocks a multiprocessor's registers must hold.
+  int resident_blocks = 1;
+  /// Lets the next kernel start at once, and not only when the one before this has ended.
+  bool hands_over_at_start = false;
+};
+
+/// Every problem of a kernel derives from one struct of its arguments, which generated code knows as `p`.
+class KernelWriter {
+ public:
+  explicit KernelWriter(PlanBuilder& plan) : plan_(&plan) {}
+
+  PlanBuilder& plan() const { return *plan_; }
+
+  // Each gives the name of an argument, and adds it if it is new.
+  std::string pointer(Buffer buffer, DType dtype);
+  std::string size_argument(const Size& size);
+  std::string tensor_map(TensorMap map);
+  /// A literal, or the name of an argument.
+  std::string size(const Size& size) { return size.is_constant() ? size.to_string() : size_argument(size); }
+  /// A statement, on the arguments `owner`, that raises an error.
+  std::string raise(const std::string& message, std::string_view owner = "p.");
+
+  /// Notes that indices run up to `count`, which decides their type.
+  void reach(const Size& count) { is_large_ |= count.max() >= int64_t{1} << 30; }
+  void include(std::string_view header) { headers_.emplace(header); }
+  /// Gives the name of its struct.
+  std::string add_problem(const Problem& problem);
+  /// Credits the kernel with the nodes of a group, for the report.
+  void describe(const Group& group);
+
+  /// `body` has the arguments as `arguments`.
+  void finish(std::string_view name, std::string_view body, const Launch& launch, std::string_view tiling = {});
+
+ private:
+  struct Parameter {
+    std::string type, name;
+    Argument argument;
+  };
+
+  PlanBuilder* plan_;
+  std::vector<Parameter> parameters_;
+  std::set<std::string, std::less<>> headers_;
+  std::vector<std::string> problems_;
+  std::vector<std::string> operations_, layers_;
+  bool is_large_ = false;
+};
+
+/// `size` as code, given the code of each atom.
+std::string size_code(const Size& size, const std::function<std::string(const Size::Atom&)>& atom_code);
+
+}  // namespace tensorweld::cuda

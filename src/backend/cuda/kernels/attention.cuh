@@ -1,0 +1,238 @@
+// Attention on the tensor cores. A warpgroup takes 64 queries of one head through the keys, kKeys at a time, with a
+// running softmax. The scores' fragments are those of a left operand, so the probabilities never leave the registers.
+//
+// P gives:
+//   Element, kKeySize, kValueSize, kHeadsPerKey, kScale, kCausal, heads(), queries(), keys()
+//   kQueryGroups, kKeys, kStages; kCluster, which is 2 where two blocks share out the keys
+//   query_map(), key_map() and value_map() on Hopper; elsewhere query(), key() and value() give the address of a line
+//   output(batch, head, query), the address of a line
+//   if kMaskWidth is not 0: the accessor Mask (batch, head, query, key) of that width, and kMaskIsAdded
+#pragma once
+
+#include "backend/cuda/kernels/attention_feed.cuh"
+#include "backend/cuda/kernels/inbox.cuh"
+
+namespace tensorweld {
+
+template <class P>
+class Attention {
+ public:
+  using Index = typename P::Index;
+  using T = typename P::Element;
+
+  explicit TW_INLINE Attention(const P& p) : p_(p) {
+    const Index query_tiles = divide_up<Index>(p.queries(), Feed::kQueries);
+    const Index block = block_x() / P::kCluster;
+    // Under a causal mask the last queries have the most work, so they start first.
+    part_.first_query = (query_tiles - 1 - block % query_tiles) * Feed::kQueries;
+    part_.head = block / query_tiles % p.heads();
+    part_.batch = block / query_tiles / p.heads();
+    const Index keys = P::kCausal ? least(p.keys(), part_.first_query + Feed::kQueries) : p.keys();
+    const auto tiles = static_cast<int>(divide_up<Index>(keys, P::kKeys));
+    const int share = divide_up(tiles, P::kCluster);
+    part_.first_key = static_cast<Index>(rank_) * share * P::kKeys;
+    part_.tiles = least(share, tiles - rank_ * share);
+  }
+
+  TW_INLINE void run() {
+    const Feed feed(p_, part_);
+    feed.set_up();
+    inbox_.expect(kSlots * kReaders);
+    sync_block();
+    inbox_.open();
+    follow_previous_kernel();
+    if constexpr (Feed::kHasOwnWarp) {
+      if (warp_ == 4 * P::kQueryGroups) {
+        feed.run();
+        return inbox_.wait_until_all_are_open();
+      }
+    }
+
+    Masks masks;
+    if (part_.tiles > 0) fetch_masks(masks, part_.first_key);
+    feed.acquire_queries();
+    uint32_t queries[4 * kKeySteps];
+    TW_EACH(step, kKeySteps) {
+      uint32_t fragment[4];
+      load_matrices<false>(
+          fragment, shared_address(shared_memory()) +
+                        Swizzled<Feed::kQueries>::offset(16 * warp_ + lane_index() % 16, 2 * step + lane_index() / 16));
+      TW_EACH(i, 4) queries[4 * step + i] = fragment[i];
+    }
+    for (int tile = 0; tile < part_.tiles; ++tile) {
+      const Index first_key = part_.first_key + tile * P::kKeys;
+      float scores[kScores];
+      feed.acquire_keys(tile);
+      score(scores, queries, tile);
+      hide(scores, masks, first_key);
+      if (tile + 1 < part_.tiles) fetch_masks(masks, first_key + P::kKeys);
+      mix(scores, feed, tile);
+      feed.release(tile);
+    }
+    finish();
+  }
+
+ private:
+  using Feed = AttentionFeed<P>;
+  using Tile = Swizzled<P::kKeys>;
+  static constexpr int kReaders = kWarpgroup * P::kQueryGroups;
+  static constexpr int kKeySteps = divide_up(P::kKeySize, 16);
+  static constexpr int kScores = P::kKeys / 2;
+  static constexpr int kColumns = 16 * divide_up(P::kValueSize, 16);
+  static constexpr int kSlots = kColumns / 16 + 1;
+  static constexpr int kMaskWidth = greatest(P::kMaskWidth, 1);
+  using Masks = typename P::Mask[kScores / kMaskWidth];
+  // An added mask can be as low as floats go, so then scores are scaled at once and meet log2(e) only as differences.
+  static constexpr float kExponentScale = P::kMaskIsAdded ? kLog2E : P::kScale * kLog2E;
+
+  // Element i of a fragment lies in this half of the warp's rows, and in this column.
+  static TW_INLINE constexpr int half_of(int i) { return i / 2 % 2; }
+  static TW_INLINE int column_of(int i) { return i / 4 * 8 + 2 * lane_in_quad() + i % 2; }
+  TW_INLINE Index query(int half) const { return part_.first_query + 16 * warp_ + 8 * half + quad_index(); }
+
+  TW_INLINE void fetch_masks([[maybe_unused]] Masks& masks, [[maybe_unused]] Index first_key) const {
+    if constexpr (P::kMaskWidth > 0) {
+      TW_EACH(m, kScores / kMaskWidth) {
+        const int i = m * kMaskWidth;
+        const Index key = first_key + column_of(i);
+        masks[m].prepare(p_, part_.batch, part_.head, least(query(half_of(i)), p_.queries() - 1),
+                         p_.keys() % P::kKeys == 0 ? key : least(key, p_.keys() - kMaskWidth));
+        masks[m].fetch(p_);
+      }
+    }
+  }
+
+  TW_INLINE void score(float (&scores)[kScores], uint32_t (&queries)[4 * kKeySteps], int tile) const {
+    pin_all(queries);
+    begin_products();
+    TW_EACH(step, kKeySteps) {
+      multiply<T, P::kKeys, Tile>(scores, queries + 4 * step, matrix_address(shared_memory()) + Feed::keys(tile), 0,
+                                  2 * step, step > 0);
+    }
+    commit_products();
+    wait_for_products<0>();
+    pin_all(scores);
+  }
+
+  TW_INLINE void hide(float (&scores)[kScores], [[maybe_unused]] Masks& masks, Index first_key) const {
+    if constexpr (P::kMaskWidth > 0) {
+      TW_EACH(m, kScores / kMaskWidth) {
+        const auto mask = masks[m].finish(p_);
+        TW_EACH(j, kMaskWidth) {
+          float& score = scores[m * kMaskWidth + j];
+          if constexpr (P::kMaskIsAdded) {
+            score = widen(mask[j]) == -kInfinity ? -kInfinity : score * P::kScale + widen(mask[j]);
+          } else {
+            score = mask[j] ? score : -kInfinity;
+          }
+        }
+      }
+    }
+    const bool overhangs = p_.keys() % P::kKeys != 0 && first_key + P::kKeys > p_.keys();
+    if (!overhangs && !(P::kCausal && first_key + P::kKeys > part_.first_query + 16 * warp_)) return;
+    TW_EACH(i, kScores) {
+      const Index end = P::kCausal ? least(p_.keys(), query(half_of(i)) + 1) : p_.keys();
+      if (column_of(i) >= end - first_key) scores[i] = -kInfinity;
+    }
+  }
+
+  /// Rows that have seen no key count from 0, which avoids the difference of infinities.
+  static TW_INLINE float origin(float peak) { return peak == -kInfinity ? 0 : peak; }
+  static TW_INLINE float weight(float score, float origin) {
+    return exp2_fast(P::kMaskIsAdded ? (score - origin) * kExponentScale
+                                     : score * kExponentScale - origin * kExponentScale);
+  }
+
+  TW_INLINE void mix(const float (&scores)[kScores], const Feed& feed, int tile) {
+    float highest[4] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity};
+    TW_EACH(i, kScores) highest[i % 4] = math::maximum(highest[i % 4], scores[i]);
+    float origins[2];
+    float decay[2];
+    TW_EACH(half, 2) {
+      const float peak =
+          math::maximum(peaks_[half], across_lanes<Max, 4>(math::maximum(highest[2 * half], highest[2 * half + 1])));
+      origins[half] = origin(peak);
+      decay[half] = exp2_fast((peaks_[half] - origins[half]) * kExponentScale);
+      peaks_[half] = peak;
+      totals_[half] *= decay[half];
+    }
+    TW_EACH(i, kColumns / 2) mixed_[i] *= decay[half_of(i)];
+    uint32_t probabilities[kScores / 2];
+    TW_EACH(i, kScores / 2) {
+      const float even = weight(scores[2 * i], origins[i % 2]);
+      const float odd = weight(scores[2 * i + 1], origins[i % 2]);
+      totals_[i % 2] += even + odd;
+      probabilities[i] = pack_pair<T>(even, odd);
+    }
+
+    feed.acquire_values(tile);
+    pin_all(probabilities);
+    pin_all(mixed_);
+    begin_products();
+    const uint32_t values = matrix_address(shared_memory()) + Feed::values(tile);
+    TW_EACH(step, P::kKeys / 16) {
+      const uint32_t* a = probabilities + 4 * step;
+      TW_EACH(panel, kColumns / 64)
+      multiply<T, 64, Tile, true>(mixed_ + 32 * panel, a, values, 16 * step, 8 * panel, true);
+      if constexpr (kColumns % 64 != 0) {
+        multiply<T, kColumns % 64, Tile, true>(mixed_ + kColumns / 64 * 32, a, values, 16 * step, kColumns / 64 * 8,
+                                               true);
+      }
+    }
+    commit_products();
+    wait_for_products<0>();
+    pin_all(mixed_);
+  }
+
+  /// The lane's `i`th value of a row.
+  TW_INLINE float mixed(int half, int i) const {
+    return half == 0 ? mixed_[i / 2 * 4 + i % 2] : mixed_[i / 2 * 4 + 2 + i % 2];
+  }
+
+  TW_INLINE void finish() {
+    TW_EACH(half, 2) totals_[half] = across_lanes<Sum, 4>(totals_[half]);
+    if constexpr (P::kCluster == 1) {
+      TW_EACH(half, 2) store(half, totals_[half], [&](int i) { return mixed(half, i); });
+    } else {
+      // Each of the two blocks finishes one half of the rows.
+      const int other = 1 - rank_;
+      const auto pick = [](const float(&pair)[2], int half) { return half == 0 ? pair[0] : pair[1]; };
+      inbox_.wait_until_all_are_open();
+      inbox_.post(other, thread_index(), {pick(peaks_, other), pick(totals_, other), 0, 0});
+      TW_EACH(four, kSlots - 1) {
+        Vec<float, 4> values;
+        TW_EACH(i, 4) values.set(i, mixed(other, 4 * four + i));
+        inbox_.post(other, (four + 1) * kReaders + thread_index(), values);
+      }
+      inbox_.collect(true);
+      const Vec<float, 4> theirs = inbox_.take(thread_index());
+      const float common = origin(math::maximum(pick(peaks_, rank_), theirs[0]));
+      const float own_share = exp2_fast((pick(peaks_, rank_) - common) * kExponentScale);
+      const float their_share = exp2_fast((theirs[0] - common) * kExponentScale);
+      store(rank_, pick(totals_, rank_) * own_share + theirs[1] * their_share, [&](int i) {
+        return mixed(rank_, i) * own_share + inbox_.take((i / 4 + 1) * kReaders + thread_index())[i % 4] * their_share;
+      });
+    }
+  }
+
+  template <class ValueOf>
+  TW_INLINE void store(int half, float total, const ValueOf& value_of) const {
+    if (query(half) >= p_.queries()) return;
+    const float scale = total == 0 ? 0 : reciprocal_fast(total);
+    uint32_t pairs[P::kValueSize / 8];
+    TW_EACH(i, P::kValueSize / 8) pairs[i] = pack_pair<T>(value_of(2 * i) * scale, value_of(2 * i + 1) * scale);
+    auto* line = reinterpret_cast<uint32_t*>(p_.output(part_.batch, part_.head, query(half)));
+    TW_EACH(i, P::kValueSize / 8) line[4 * i + lane_in_quad()] = pairs[i];
+  }
+
+  const P& p_;
+  const Inbox<P::kCluster> inbox_{P::kInboxOffset, P::kBarrierOffset};
+  const int warp_ = warp_index();
+  const int rank_ = static_cast<int>(static_cast<uint32_t>(block_x()) % P::kCluster);
+  AttentionPart<Index> part_;
+  float peaks_[2] = {-kInfinity, -kInfinity};
+  float totals_[2] = {};
+  float mixed_[kColumns / 2] = {};
+};
+
+}  // namespace tensorweld

@@ -1,0 +1,163 @@
+// Brings attention's queries, and then its keys and values tile by tile, into shared memory, all swizzled.
+// attention.cuh describes the problem P.
+#pragma once
+
+#include "backend/cuda/kernels/tensor_core.cuh"
+
+namespace tensorweld {
+
+/// The part of the problem that a block takes.
+template <class Index>
+struct AttentionPart {
+  Index batch, head, first_query, first_key;
+  int tiles;
+};
+
+template <class P>
+struct AttentionLayout {
+  static constexpr int kQueries = 64 * P::kQueryGroups;
+  static constexpr int kKeyPanels = divide_up(P::kKeySize, 64);
+  static constexpr int kValuePanels = divide_up(P::kValueSize, 64);
+  static constexpr int kQueryBytes = kKeyPanels * kQueries * 128;
+  static constexpr int kKeyBytes = kKeyPanels * P::kKeys * 128;
+  static constexpr int kValueBytes = kValuePanels * P::kKeys * 128;
+
+  static TW_INLINE int keys(int tile) { return kQueryBytes + tile % P::kStages * (kKeyBytes + kValueBytes); }
+  static TW_INLINE int values(int tile) { return keys(tile) + kKeyBytes; }
+};
+
+#if TW_CAPABILITY == 90
+
+/// One more warp drives the copy engine.
+template <class P>
+class AttentionFeed : public AttentionLayout<P> {
+  using Layout = AttentionLayout<P>;
+
+ public:
+  static constexpr bool kHasOwnWarp = true;
+
+  TW_INLINE AttentionFeed(const P& p, const AttentionPart<typename P::Index>& part) : p_(p), part_(part) {}
+
+  /// The block must synchronise after this.
+  TW_INLINE void set_up() const {
+    if (thread_index() != kWarpgroup * P::kQueryGroups) return;
+    barrier_init(queries_full(), 1);
+    TW_EACH(stage, P::kStages) {
+      barrier_init(keys_full(stage), 1);
+      barrier_init(values_full(stage), 1);
+      barrier_init(spent(stage), 4 * P::kQueryGroups);
+    }
+    publish_barriers();
+    prefetch_map(p_.query_map());
+    prefetch_map(p_.key_map());
+    prefetch_map(p_.value_map());
+  }
+
+  /// The work of the extra warp.
+  TW_INLINE void run() const {
+    if (elect_one_lane()) {
+      copy<Layout::kKeyPanels, Layout::kQueries>(0, p_.query_map(), part_.first_query, part_.head, queries_full());
+      const auto head = part_.head / P::kHeadsPerKey;
+      for (int tile = 0; tile < part_.tiles; ++tile) {
+        if (tile >= P::kStages) barrier_wait(spent(tile), parity(tile - P::kStages));
+        const auto key = part_.first_key + tile * P::kKeys;
+        copy<Layout::kKeyPanels, P::kKeys>(Layout::keys(tile), p_.key_map(), key, head, keys_full(tile));
+        copy<Layout::kValuePanels, P::kKeys>(Layout::values(tile), p_.value_map(), key, head, values_full(tile));
+      }
+    }
+    sync_warp();
+  }
+
+  TW_INLINE void acquire_queries() const { barrier_wait(queries_full(), 0); }
+  TW_INLINE void acquire_keys(int tile) const { barrier_wait(keys_full(tile), parity(tile)); }
+  TW_INLINE void acquire_values(int tile) const { barrier_wait(values_full(tile), parity(tile)); }
+  TW_INLINE void release(int tile) const {
+    if (lane_index() == 0 && tile + P::kStages < part_.tiles) barrier_arrive(spent(tile));
+  }
+
+ private:
+  template <int kPanels, int kLines>
+  TW_INLINE void copy(int offset, const TensorMap& map, int line, int head, uint32_t barrier) const {
+    barrier_expect(barrier, kPanels * kLines * 128);
+    TW_EACH(panel, kPanels)
+    copy_box(base_ + offset + panel * kLines * 128, map, 64 * panel, line, head, part_.batch, barrier);
+  }
+
+  static TW_INLINE int parity(int tile) { return tile / P::kStages % 2; }
+  TW_INLINE uint32_t queries_full() const { return base_ + P::kBarrierOffset + 8; }
+  TW_INLINE uint32_t keys_full(int tile) const { return queries_full() + 8 + tile % P::kStages * 24; }
+  TW_INLINE uint32_t values_full(int tile) const { return keys_full(tile) + 8; }
+  TW_INLINE uint32_t spent(int tile) const { return keys_full(tile) + 16; }
+
+  const P& p_;
+  const AttentionPart<typename P::Index>& part_;
+  const uint32_t base_ = shared_address(shared_memory());
+};
+
+#else
+
+/// Every thread copies its share, one tile ahead, and the block meets once a tile.
+template <class P>
+class AttentionFeed : public AttentionLayout<P> {
+  using Layout = AttentionLayout<P>;
+  using Index = typename P::Index;
+  static_assert(P::kStages == 2);
+
+ public:
+  static constexpr bool kHasOwnWarp = false;
+
+  TW_INLINE AttentionFeed(const P& p, const AttentionPart<Index>& part) : p_(p), part_(part) {}
+
+  TW_INLINE void set_up() const {}
+  TW_INLINE void acquire_queries() const {
+    copy<P::kKeySize, Layout::kQueries>(0, part_.first_query, p_.queries(),
+                                        [&](Index i) { return p_.query(part_.batch, part_.head, i); });
+    copy_tile(0);
+    wait_for_copies<0>();
+    sync_block();
+  }
+  TW_INLINE void acquire_keys(int tile) const {
+    if (tile > 0) {
+      wait_for_copies<0>();
+      sync_block();
+    }
+    copy_tile(tile + 1);
+  }
+  TW_INLINE void acquire_values(int /*tile*/) const {}
+  TW_INLINE void release(int /*tile*/) const {}
+
+ private:
+  TW_INLINE void copy_tile(int tile) const {
+    if (tile < part_.tiles) {
+      const Index first = part_.first_key + tile * P::kKeys;
+      const Index head = part_.head / P::kHeadsPerKey;
+      copy<P::kKeySize, P::kKeys>(Layout::keys(tile), first, p_.keys(),
+                                  [&](Index j) { return p_.key(part_.batch, head, j); });
+      copy<P::kValueSize, P::kKeys>(Layout::values(tile), first, p_.keys(),
+                                    [&](Index j) { return p_.value(part_.batch, head, j); });
+    }
+    commit_copies();
+  }
+
+  /// Lines past `count`, and cells up to the next multiple of 16 values, become zeros.
+  template <int kSize, int kLines, class Line>
+  TW_INLINE void copy(int offset, Index first, Index count, const Line& line_at) const {
+    constexpr int kCells = 2 * divide_up(kSize, 16);
+    constexpr int kThreads = kWarpgroup * P::kQueryGroups;
+    TW_EACH(i, divide_up(kLines * kCells, kThreads)) {
+      const int line = (i * kThreads + thread_index()) / kCells;
+      const int cell = (i * kThreads + thread_index()) % kCells;
+      if (line >= kLines) continue;
+      const bool valid = first + line < count && 8 * cell < kSize;
+      copy_async(shared_address(shared_memory()) + offset + Swizzled<kLines>::offset(line, cell),
+                 valid ? line_at(first + line) + 8 * cell : line_at(0), valid);
+    }
+  }
+
+  const P& p_;
+  const AttentionPart<Index>& part_;
+};
+
+#endif
+
+}  // namespace tensorweld

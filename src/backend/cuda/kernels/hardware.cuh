@@ -1,0 +1,340 @@
+// Every instruction that plain C++ cannot express. The tests run kernels on the host by replacing this one file.
+//
+// Shared memory is always dynamic. An `address` in it is a 32-bit offset.
+#pragma once
+
+#include "ir/scalar_types.h"
+
+#define TW_CAPABILITY (__CUDA_ARCH__ / 10)
+#define TW_BY_VALUE const __grid_constant__
+#define TW_KERNEL(threads, resident_blocks) extern "C" __global__ __launch_bounds__(threads, resident_blocks) void
+
+namespace tensorweld {
+
+// Threads
+
+TW_INLINE int thread_index() { return threadIdx.x & 1023; }  // The mask tells the compiler that it is not negative.
+TW_INLINE int block_x() { return blockIdx.x; }
+
+TW_INLINE void sync_block() { __syncthreads(); }
+TW_INLINE void sync_warp() { __syncwarp(); }
+TW_INLINE uint32_t shuffle_bits(uint32_t bits, int lane) { return __shfl_sync(~0U, bits, lane); }
+TW_INLINE uint32_t shuffle_xor_bits(uint32_t bits, int mask) { return __shfl_xor_sync(~0U, bits, mask); }
+TW_INLINE bool any_in_warp(bool condition) { return __any_sync(~0U, condition); }
+
+/// Lets the next kernel start.
+TW_INLINE void launch_dependents() {
+#if TW_CAPABILITY >= 90
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+/// Waits until the kernel before has ended and its writes are visible.
+TW_INLINE void wait_for_dependencies() {
+#if TW_CAPABILITY >= 90
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Arithmetic
+
+TW_INLINE float exp2_fast(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+TW_INLINE float reciprocal_fast(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+/// Rounds two floats to the 16-bit type T.
+template <class T>
+TW_INLINE uint32_t pack_pair(float low, float high) {
+#if TW_CAPABILITY >= 80
+  uint32_t pair;
+  if constexpr (kIsSame<T, Half>) {
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  }
+  return pair;
+#else
+  return convert<T>(low).bits | uint32_t{convert<T>(high).bits} << 16;
+#endif
+}
+
+// Global memory
+
+/// Loads 16 bytes of weights past L1. `kReadOnce` also makes them the first to leave L2.
+template <bool kReadOnce>
+TW_INLINE void load_weights(uint32_t (&words)[4], const void* source) {
+#if TW_CAPABILITY >= 80
+  if constexpr (kReadOnce) {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(source), "l"(policy));
+    return;
+  }
+#endif
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(source));
+}
+TW_INLINE void prefetch_to_l2(const void* source) { asm volatile("prefetch.global.L2 [%0];" ::"l"(source)); }
+/// Both give the value that was there.
+TW_INLINE uint32_t compare_and_swap(uint32_t* word, uint32_t expected, uint32_t desired) {
+  return atomicCAS(word, expected, desired);
+}
+TW_INLINE uint64_t compare_and_swap(uint64_t* word, uint64_t expected, uint64_t desired) {
+  return atomicCAS(word, expected, desired);
+}
+
+// Shared memory
+
+/// Aligned to 1024 bytes.
+TW_INLINE char* shared_memory() {
+  extern __shared__ __align__(1024) char memory[];
+  return memory;
+}
+TW_INLINE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// Starts to copy 16 bytes, or to write zeros without reading `source` unless `valid`.
+TW_INLINE void copy_async(uint32_t address, const void* source, bool valid) {
+#if TW_CAPABILITY >= 80
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source), "r"(valid ? 16 : 0)
+               : "memory");
+#else
+  *static_cast<uint4*>(__cvta_shared_to_generic(address)) = valid ? *static_cast<const uint4*>(source) : uint4{};
+#endif
+}
+TW_INLINE void commit_copies() {
+#if TW_CAPABILITY >= 80
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+/// Waits for all but the last `kPending` groups that this thread committed.
+template <int kPending>
+TW_INLINE void wait_for_copies() {
+#if TW_CAPABILITY >= 80
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+
+#if TW_CAPABILITY >= 75
+
+// Warp-wide matrix instructions
+
+/// Four 8x8 matrices of 16-bit values. Lane `8 i + r` gives the address of row `r` of matrix `i`.
+template <bool kTransposed>
+TW_INLINE void load_matrices(uint32_t (&matrices)[4], uint32_t address) {
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+                 : "r"(address)
+                 : "memory");
+  }
+}
+
+/// d[0..3] += a[0..3] b, in the fragments of m16n8k16.
+template <class T>
+TW_INLINE void mma(float* d, const uint32_t* a, uint32_t b0, uint32_t b1) {
+#if TW_CAPABILITY >= 80
+#define TW_MMA(type)                                                    \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type            \
+      ".f32 "                                                           \
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                  \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (kIsSame<T, Half>) {
+    TW_MMA("f16");
+  } else {
+    TW_MMA("bf16");
+  }
+#else
+  static_assert(kIsSame<T, Half>);
+#pragma unroll
+  for (int part = 0; part < 2; ++part) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+        : "r"(a[2 * part]), "r"(a[2 * part + 1]), "r"(part == 0 ? b0 : b1));
+  }
+#endif
+}
+
+#endif
+#if TW_CAPABILITY == 90
+
+// Hopper: clusters and the barriers that count bytes
+
+TW_INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+TW_INLINE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+/// The same place in the shared memory of the cluster's block `rank`.
+TW_INLINE uint32_t address_in_block(uint32_t address, int rank) {
+  uint32_t mapped;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
+  return mapped;
+}
+
+/// True in one lane of a converged warp. The compiler then keeps that lane's work in uniform registers.
+TW_INLINE bool elect_one_lane() {
+  uint32_t elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
+TW_INLINE void barrier_init(uint32_t barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+/// Makes initialised barriers visible to the copy engine and to the cluster.
+TW_INLINE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+TW_INLINE void barrier_arrive(uint32_t barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+/// Arrives, and holds the phase open until `bytes` have come.
+TW_INLINE void barrier_expect(uint32_t barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+TW_INLINE void barrier_wait(uint32_t barrier, int parity) {
+  asm volatile(
+      "{ .reg .pred done;\n"
+      "retry: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+      "@!done bra retry; }" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+/// Starts to copy a multiple of 16 bytes, which count on `barrier`. `kReadOnce` makes them the first to leave L2.
+template <bool kReadOnce>
+TW_INLINE void copy_bulk(uint32_t address, const void* source, int bytes, uint32_t barrier) {
+  uint64_t policy;
+  if constexpr (kReadOnce) {
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  } else {
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  }
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(address),
+      "l"(source), "r"(bytes), "r"(barrier), "l"(policy)
+      : "memory");
+}
+/// Starts to bring a multiple of 16 bytes into L2.
+TW_INLINE void prefetch_bulk(const void* source, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
+}
+
+/// The driver's description of a strided tensor of rank 4, and of the box that one copy takes from it.
+struct alignas(64) TensorMap {
+  uint64_t opaque[16];
+};
+TW_INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+/// Starts to copy a box, with zeros for what lies outside the tensor. The first coordinate is the contiguous one.
+TW_INLINE void copy_box(uint32_t address, const TensorMap& map, int x, int y, int z, int w, uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], "
+      "[%6];" ::"r"(address),
+      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier)
+      : "memory");
+}
+/// The same from an image, for consecutive positions of a window: of each, the pixel at (dx, dy) from its corner.
+TW_INLINE void copy_pixels(uint32_t address, const TensorMap& map, int channel, int x, int y, int image, int dx, int dy,
+                           uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(address),
+      "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier), "h"(static_cast<uint16_t>(dx)),
+      "h"(static_cast<uint16_t>(dy))
+      : "memory");
+}
+
+/// Stores 16 bytes in a block of the cluster and counts them on its barrier. Both come from address_in_block.
+TW_INLINE void send(uint32_t address, const float* values, uint32_t barrier) {
+  asm volatile(
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address),
+      "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier)
+      : "memory");
+}
+
+// Hopper: warpgroup-wide matrix instructions
+
+/// Orders this thread's writes to shared memory before the reads of wgmma.
+TW_INLINE void fence_for_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+TW_INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+TW_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int kPending>
+TW_INLINE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+/// Keeps the compiler from moving the uses or the definition of a register across the wgmma calls around it.
+TW_INLINE void pin(float& value) { asm volatile("" : "+f"(value)); }
+TW_INLINE void pin(uint32_t& value) { asm volatile("" : "+r"(value)); }
+
+// clang-format off
+#define TW_EIGHT(i) \
+  "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define TW_NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define TW_NAMES_16 TW_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define TW_NAMES_24 TW_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define TW_NAMES_32 TW_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define TW_NAMES_48 TW_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define TW_NAMES_64 TW_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define TW_NAMES_96 TW_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define TW_NAMES_128 TW_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define TW_SUMS_8 TW_EIGHT(0)
+#define TW_SUMS_16 TW_SUMS_8, TW_EIGHT(8)
+#define TW_SUMS_24 TW_SUMS_16, TW_EIGHT(16)
+#define TW_SUMS_32 TW_SUMS_24, TW_EIGHT(24)
+#define TW_SUMS_48 TW_SUMS_32, TW_EIGHT(32), TW_EIGHT(40)
+#define TW_SUMS_64 TW_SUMS_48, TW_EIGHT(48), TW_EIGHT(56)
+#define TW_SUMS_96 TW_SUMS_64, TW_EIGHT(64), TW_EIGHT(72), TW_EIGHT(80), TW_EIGHT(88)
+#define TW_SUMS_128 TW_SUMS_96, TW_EIGHT(96), TW_EIGHT(104), TW_EIGHT(112), TW_EIGHT(120)
+#define TW_WGMMA(type, n, sums, add_at) \
+  "{ .reg .pred p; setp.ne.b32 p, %" #add_at ", 0; wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" TW_NAMES_##sums "}, "
+#define TW_FROM_REGISTERS(type, n, sums, i0, i1, i2, i3, i4, i5, i6)                                               \
+  asm volatile(TW_WGMMA(type, n, sums, i0) "{%" #i1 ", %" #i2 ", %" #i3 ", %" #i4 "}, %" #i5 ", p, 1, 1, %" #i6 "; }" \
+               : TW_SUMS_##sums : "r"(int{add}), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kTransposed}))
+#define TW_FROM_SHARED(type, n, sums, i0, i1, i2, ...) \
+  asm volatile(TW_WGMMA(type, n, sums, i0) "%" #i1 ", %" #i2 ", p, 1, 1, 0, 0; }" : TW_SUMS_##sums : "r"(int{add}), "l"(a), "l"(b))
+#define TW_SHAPE(form, n, ...)                          \
+  if constexpr (kColumns == n && kIsSame<T, Half>) {    \
+    form("f16", n, __VA_ARGS__);                        \
+  } else if constexpr (kColumns == n) {                 \
+    form("bf16", n, __VA_ARGS__);                       \
+  } else
+// The columns, the sums, and the numbers of the operands that follow the sums.
+#define TW_EVERY_SHAPE(form) \
+  TW_SHAPE(form, 16, 8, 8, 9, 10, 11, 12, 13, 14) \
+  TW_SHAPE(form, 32, 16, 16, 17, 18, 19, 20, 21, 22) \
+  TW_SHAPE(form, 48, 24, 24, 25, 26, 27, 28, 29, 30) \
+  TW_SHAPE(form, 64, 32, 32, 33, 34, 35, 36, 37, 38) \
+  TW_SHAPE(form, 96, 48, 48, 49, 50, 51, 52, 53, 54) \
+  TW_SHAPE(form, 128, 64, 64, 65, 66, 67, 68, 69, 70) \
+  TW_SHAPE(form, 192, 96, 96, 97, 98, 99, 100, 101, 102) \
+  TW_SHAPE(form, 256, 128, 128, 129, 130, 131, 132, 133, 134) \
+  static_assert(kColumns < 0, "no wgmma of this width")
+
+/// Starts d = a b, or d += a b if `add`: m64k16, with a[0..3] in registers and d of kColumns / 2 floats.
+/// `b` is a matrix descriptor. The matrix is K-major, or N-major if `kTransposed`.
+template <class T, int kColumns, bool kTransposed>
+TW_INLINE void wgmma(float* d, const uint32_t* a, uint64_t b, bool add) {
+  TW_EVERY_SHAPE(TW_FROM_REGISTERS);
+}
+/// The same with both operands in shared memory and K-major.
+template <class T, int kColumns>
+TW_INLINE void wgmma_shared(float* d, uint64_t a, uint64_t b, bool add) {
+  TW_EVERY_SHAPE(TW_FROM_SHARED);
+}
+// clang-format on
+
+#endif
+
+}  // namespace tensorweld

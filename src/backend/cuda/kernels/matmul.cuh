@@ -1,0 +1,211 @@
+// Matrix products and convolutions of 16-bit types on the tensor cores.
+//
+// The weights are packed, and arrive in shared memory while the kernel before still runs. Their columns are ordered
+// so that a lane ends with `kRun` neighbouring ones. The input comes one of two ways:
+// * Staged: Hopper's copy engine brings a matrix, or a convolution's windows, to shared memory. It has the bandwidth.
+// * Direct: generated code loads or computes it straight into the registers that the tensor cores read. It has the
+//   least latency and takes any prologue. The weights' K is then ordered so that a lane needs 8 neighbouring values.
+//
+// A problem P gives the following; matmul_tiling.h explains the constants.
+//   Element, Index, rows(), columns(), weights(batch)
+//   Input (batch, row, k) if direct; input_map() and copy_input(batch, row, k, address, barrier) if staged
+//   Output (batch, row, column), and moments() if kWritesMoments
+#pragma once
+
+#include "backend/cuda/kernels/finisher.cuh"
+#include "backend/cuda/kernels/inbox.cuh"
+#include "backend/cuda/kernels/matmul_feed.cuh"
+
+namespace tensorweld {
+
+template <class P>
+class Matmul {
+ public:
+  using Index = typename P::Index;
+
+  explicit TW_INLINE Matmul(const P& p) : p_(p) {
+    const auto column_tiles = static_cast<uint32_t>(divide_up<Index>(p.columns(), P::kColumns));
+    const auto row_tiles = static_cast<uint32_t>(divide_up<Index>(p.rows(), 64 * P::kRowGroups));
+    const uint32_t tile = static_cast<uint32_t>(block_x()) / P::kCluster;
+    first_column_ = static_cast<Index>(tile % column_tiles) * P::kColumns;
+    first_row_ = static_cast<Index>(P::kIsBatched ? tile / column_tiles % row_tiles : tile / column_tiles) *
+                 (64 * P::kRowGroups);
+    batch_ = P::kIsBatched ? tile / column_tiles / row_tiles : 0;
+  }
+
+  TW_INLINE void run() {
+    const int64_t chunk_stride = int64_t{divide_up<Index>(p_.columns(), P::kColumns)} * Feed::kChunkBytes;
+    const auto* tile = reinterpret_cast<const char*>(p_.weights(batch_) + first_column_ * P::kChunk);
+    const Feed feed({tile + rank_ * P::kRounds * P::kDepthGroups * chunk_stride, chunk_stride});
+    if (!P::kWeightsAreEarly) wait_for_dependencies();
+    feed.start();
+    inbox_.expect(divide_up(kPieces - rank_, P::kCluster) * kSlotsPerPiece);
+    sync_block();
+    if constexpr (Feed::kHasOwnWarp) {
+      if (warp_ == Feed::kReaders) return run_feed(feed);
+    }
+    if constexpr (kSlices == 1) {
+      run_whole(feed);
+    } else {
+      run_shared(feed);
+    }
+  }
+
+ private:
+  using Feed = MatmulFeed<P>;
+  using Weights = Blocked<P::kChunk / 8>;
+  static constexpr int kSlices = P::kDepthGroups * P::kCluster;
+
+  // Where K is shared out, the tile is cut into slabs of 8 rows and each slab into kParts pieces. One warp of the
+  // cluster adds up each piece, always in the same order, and finishes it.
+  static constexpr int kPieces = 8 * P::kRowGroups * P::kParts;
+  static constexpr int kPieceColumns = P::kColumns / P::kParts;
+  static constexpr int kSlotsPerPiece = kSlices * kPieceColumns / 16 * kWarp;
+  static_assert(kSlices == 1 || kPieces <= Feed::kReaders * P::kCluster);
+
+  TW_INLINE void run_feed(const Feed& feed) const {
+    inbox_.open();
+    feed.run(p_, [&]([[maybe_unused]] int round, [[maybe_unused]] uint32_t address, [[maybe_unused]] uint32_t barrier) {
+      if constexpr (P::kStagesInput) p_.copy_input(batch_, first_row_, first_k(round), address, barrier);
+    });
+    inbox_.wait_until_all_are_open();
+    if (kSlices > 1) inbox_.collect(false);
+  }
+
+  TW_INLINE void run_whole(const Feed& feed) {
+    Finisher<P, P::kColumns> halves[2] = {{batch_, own_row(0), first_column_}, {batch_, own_row(1), first_column_}};
+    multiply_tile(feed, halves, true);
+    TW_EACH(half, 2) {
+      float sums[P::kColumns / 4];
+      TW_EACH(i, P::kColumns / 4) sums[i] = sum(half, i);
+      halves[half].finish(p_, sums);
+    }
+  }
+
+  TW_INLINE void run_shared(const Feed& feed) {
+    constexpr int kFours = kPieceColumns / 16;
+    const bool finishes = warp_ * P::kCluster + rank_ < kPieces;
+    const int own = least(warp_ * P::kCluster + rank_, kPieces - 1);
+    Finisher<P, kPieceColumns> piece[1] = {
+        {batch_, first_row_ + own / P::kParts * 8 + quad_index(), first_column_ + own % P::kParts * kPieceColumns}};
+    if (P::kInboxDisplacedRounds == 0) inbox_.open();
+    multiply_tile(feed, piece, finishes);
+    if (P::kInboxDisplacedRounds == P::kRounds) inbox_.open();
+
+    const auto slot = [](int warp, int slice, int four) {
+      return warp * kSlotsPerPiece + (slice * kFours + four) * kWarp + lane_index();
+    };
+    inbox_.wait_until_all_are_open();
+    TW_EACH(half, 2) TW_EACH(part, P::kParts) TW_EACH(four, kFours) {
+      const int to = (2 * row_warp() + half) * P::kParts + part;
+      Vec<float, 4> values;
+      TW_EACH(i, 4) values.set(i, sum(half, 4 * (part * kFours + four) + i));
+      inbox_.post(to % P::kCluster, slot(to / P::kCluster, rank_ * P::kDepthGroups + depth_group(), four), values);
+    }
+    inbox_.collect(finishes);
+    if (!finishes) return;
+    float sums[4 * kFours];
+    TW_EACH(slice, kSlices) TW_EACH(four, kFours) {
+      const Vec<float, 4> values = inbox_.take(slot(warp_, slice, four));
+      TW_EACH(i, 4) sums[4 * four + i] = slice == 0 ? values[i] : sums[4 * four + i] + values[i];
+    }
+    piece[0].finish(p_, sums);
+  }
+
+  /// Leaves this warpgroup's share of the product in `sums_`, and the finishers' operands in their registers.
+  template <class F, int kFinishers>
+  TW_INLINE void multiply_tile(const Feed& feed, F (&finishers)[kFinishers], bool finishes) {
+    DirectInput inputs[P::kAhead];
+    TW_EACH(round, P::kAhead) prepare(inputs[round], round);
+    if (finishes) TW_EACH(i, kFinishers) finishers[i].prepare(p_);
+    follow_previous_kernel();
+    TW_EACH(round, P::kAhead) fetch(inputs[round]);
+    if (finishes) TW_EACH(i, kFinishers) finishers[i].fetch(p_);
+
+    // Short loops unroll whole, which turns the index arithmetic of each round into constants.
+    constexpr int kTurn = P::kRounds <= 16 || P::kWeightsAreResident ? P::kRounds : P::kAhead;
+    // A round is retired while the next one runs, unless its registers are needed again at once.
+    constexpr int kLag = P::kStagesInput || P::kAhead > 1 ? 1 : 0;
+    constexpr int kRefilledRounds = P::kStagesInput ? 0 : P::kRounds - P::kAhead;
+    constexpr int kInboxRounds = P::kInboxDisplacedRounds < P::kRounds ? P::kInboxDisplacedRounds : 0;
+    _Pragma("unroll 1") for (int first = 0; first < P::kRounds; first += kTurn) {
+      TW_EACH(i, kTurn) {
+        const int round = first + i;
+        if (P::kRounds % kTurn != 0 && round >= P::kRounds) break;
+        multiply_round(feed, inputs[i % P::kAhead], round);
+        const int done = round - kLag;
+        if (done < 0 || done >= greatest(greatest(kRefilledRounds, kInboxRounds), Feed::kDisplacedRounds)) continue;
+        wait_for_products<kLag>();
+        feed.release(done);
+        if (done + 1 == kInboxRounds) inbox_.open();
+        if (done < kRefilledRounds) {
+          DirectInput& next = inputs[(i + P::kAhead - kLag) % P::kAhead];
+          prepare(next, done + P::kAhead);
+          fetch(next);
+        }
+      }
+    }
+    wait_for_products<0>();
+    pin_all(sums_);
+  }
+
+  static constexpr int kLoads = P::kChunk / 32;
+  using DirectInput = typename P::Input[kLoads][2];
+
+  TW_INLINE void prepare([[maybe_unused]] DirectInput& input, [[maybe_unused]] int round) const {
+    if constexpr (!P::kStagesInput) {
+      TW_EACH(load, kLoads) TW_EACH(half, 2) {
+        input[load][half].prepare(p_, batch_, least(own_row(half), p_.rows() - 1),
+                                  first_k(round) + 32 * load + 8 * lane_in_quad());
+      }
+    }
+  }
+  TW_INLINE void fetch([[maybe_unused]] DirectInput& input) const {
+    if constexpr (!P::kStagesInput) TW_EACH(load, kLoads) TW_EACH(half, 2) input[load][half].fetch(p_);
+  }
+
+  TW_INLINE void multiply_round(const Feed& feed, [[maybe_unused]] DirectInput& input, int round) {
+    using T = typename P::Element;
+    const uint32_t base = matrix_address(shared_memory());
+    const uint32_t weights = base + Feed::weights(round) + depth_group() * Feed::kChunkBytes;
+    if constexpr (P::kStagesInput) {
+#if TW_CAPABILITY == 90
+      const uint32_t rows = base + Feed::input(round) + row_warp() / 4 * 64 * P::kChunk * 2;
+      feed.acquire(round);
+      begin_products();
+      TW_EACH(step, P::kChunk / 16)
+      multiply_shared<T, P::kColumns, Weights>(sums_, rows, weights, 2 * step, round > 0 || step > 0);
+#endif
+    } else {
+      uint32_t a[8 * kLoads];
+      TW_EACH(load, kLoads) TW_EACH(half, 2) {
+        const Vec<T, 8> values = input[load][half].finish(p_);
+        TW_EACH(word, 4) a[8 * load + 2 * word + half] = values.words[word];
+      }
+      feed.acquire(round);
+      pin_all(a);
+      begin_products();
+      TW_EACH(step, P::kChunk / 16)
+      multiply<T, P::kColumns, Weights>(sums_, a + 4 * step, weights, 0, 2 * step, round > 0 || step > 0);
+    }
+    commit_products();
+  }
+
+  TW_INLINE int row_warp() const { return warp_ % (4 * P::kRowGroups); }
+  TW_INLINE int depth_group() const { return P::kDepthGroups == 1 ? 0 : warp_ / (4 * P::kRowGroups); }
+  TW_INLINE Index own_row(int half) const { return first_row_ + 16 * row_warp() + 8 * half + quad_index(); }
+  TW_INLINE Index first_k(int round) const {
+    return ((rank_ * P::kRounds + round) * P::kDepthGroups + depth_group()) * P::kChunk;
+  }
+  /// The lane's `i`th value in the row `own_row(half)`.
+  TW_INLINE float sum(int half, int i) const { return sums_[i / 2 * 4 + 2 * half + i % 2]; }
+
+  const P& p_;
+  const Inbox<P::kCluster> inbox_{P::kInboxOffset, P::kBarrierOffset};
+  const int warp_ = warp_index();
+  const int rank_ = static_cast<int>(static_cast<uint32_t>(block_x()) % P::kCluster);
+  Index batch_, first_row_, first_column_;
+  float sums_[P::kColumns / 2];
+};
+
+}  // namespace tensorweld

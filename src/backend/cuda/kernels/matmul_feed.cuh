@@ -1,0 +1,158 @@
+// Brings the operands of a matmul's rounds into shared memory. matmul.cuh describes the problem P.
+#pragma once
+
+#include "backend/cuda/kernels/tensor_core.cuh"
+
+namespace tensorweld {
+
+/// Where each round's operands lie. A stage holds one round's input, if that is staged, and then its weights.
+///
+/// The stages form a ring, unless all the weights are resident. Then the later weights follow the stages, and the
+/// later inputs overwrite the stages as those are used up:
+///
+///   | in0 w0 in1 w1 ... in4 w4 | w5 ... w11 |
+///   | in5 in6 ... in11 |
+template <class P>
+struct StageLayout {
+  static constexpr int kInputBytes = P::kStagesInput ? P::kRowGroups * 64 * P::kChunk * 2 : 0;
+  static constexpr int kChunkBytes = P::kColumns * P::kChunk * 2;
+  static constexpr int kWeightBytes = P::kDepthGroups * kChunkBytes;
+  static constexpr int kStageBytes = kInputBytes + kWeightBytes;
+
+  static TW_INLINE int input(int round) {
+    if (P::kWeightsAreResident && round >= P::kStages) return (round - P::kStages) * kInputBytes;
+    return round % P::kStages * kStageBytes;
+  }
+  static TW_INLINE int weights(int round) {
+    if (P::kWeightsAreResident && round >= P::kStages) return P::kStages * kInputBytes + round * kWeightBytes;
+    return input(round) + kInputBytes;
+  }
+  /// The last round whose memory a round past the first kStages takes over.
+  static TW_INLINE constexpr int displaced_by(int round) {
+    return P::kWeightsAreResident ? ((round - P::kStages + 1) * kInputBytes - 1) / kStageBytes : round - P::kStages;
+  }
+  static constexpr int kDisplacedRounds = P::kRounds > P::kStages ? displaced_by(P::kRounds - 1) + 1 : 0;
+};
+
+/// A block's slice of the packed weights.
+struct WeightSlice {
+  const char* first;
+  int64_t chunk_stride;
+};
+
+#if TW_CAPABILITY == 90
+
+/// One more warp drives the copy engine, and barriers that count bytes tell the others what has arrived.
+template <class P>
+class MatmulFeed : public StageLayout<P> {
+  using Layout = StageLayout<P>;
+  static constexpr int kEarlyRounds = P::kWeightsAreResident ? P::kRounds : P::kStages;
+  static_assert(kEarlyRounds <= kWarp);
+
+ public:
+  static constexpr int kReaders = 4 * P::kRowGroups * P::kDepthGroups;
+  static constexpr bool kHasOwnWarp = true;
+
+  explicit TW_INLINE MatmulFeed(WeightSlice weights) : weights_(weights) {}
+
+  /// The block must synchronise after this.
+  TW_INLINE void start() const {
+    const int round = thread_index() - kReaders * kWarp;
+    if (round < 0 || round >= kEarlyRounds) return;
+    barrier_init(full(round), 1);
+    barrier_expect(full(round), Layout::kStageBytes);
+    if (round < Layout::kDisplacedRounds) barrier_init(spent(round), kReaders);
+    publish_barriers();
+  }
+
+  /// The work of the extra warp. `copy_input(round, address, barrier)` starts the copy of a staged input.
+  template <class CopyInput>
+  TW_INLINE void run(const P& p, const CopyInput& copy_input) const {
+    if (elect_one_lane()) {
+      if constexpr (P::kStagesInput) prefetch_map(p.input_map());
+      TW_EACH(round, kEarlyRounds) copy_weights(round);
+    }
+    follow_previous_kernel();
+    if (elect_one_lane()) {
+      TW_EACH(round, P::kStages) copy_input(round, base_ + Layout::input(round), full(round));
+      constexpr int kUnrolled = P::kWeightsAreResident ? P::kRounds : 1;
+      _Pragma("unroll kUnrolled") for (int round = P::kStages; round < P::kRounds; ++round) {
+        const int displaced = Layout::displaced_by(round);
+        barrier_wait(spent(displaced), parity(displaced));
+        if (!P::kWeightsAreResident) {
+          barrier_expect(full(round), Layout::kStageBytes);
+          copy_weights(round);
+        }
+        copy_input(round, base_ + Layout::input(round), full(round));
+      }
+    }
+    sync_warp();
+  }
+
+  TW_INLINE void acquire(int round) const { barrier_wait(full(round), parity(round)); }
+  /// The warp's products of `round` are complete.
+  TW_INLINE void release(int round) const {
+    if (round < Layout::kDisplacedRounds && lane_index() == 0) barrier_arrive(spent(round));
+  }
+
+ private:
+  static TW_INLINE int parity(int round) { return round / kEarlyRounds % 2; }
+  TW_INLINE uint32_t full(int round) const { return base_ + P::kBarrierOffset + 16 * (1 + round % kEarlyRounds); }
+  TW_INLINE uint32_t spent(int round) const { return full(round) + 8; }
+  TW_INLINE void copy_weights(int round) const {
+    TW_EACH(group, P::kDepthGroups) {
+      copy_bulk<P::kWeightsAreReadOnce>(base_ + Layout::weights(round) + group * Layout::kChunkBytes,
+                                        weights_.first + (round * P::kDepthGroups + group) * weights_.chunk_stride,
+                                        Layout::kChunkBytes, full(round));
+    }
+  }
+
+  const uint32_t base_ = shared_address(shared_memory());
+  WeightSlice weights_;
+};
+
+#else
+
+/// Every thread copies its share of the weights, and the block meets once a round.
+template <class P>
+class MatmulFeed : public StageLayout<P> {
+  using Layout = StageLayout<P>;
+  static_assert(!P::kStagesInput && (P::kWeightsAreResident ? P::kStages == P::kRounds : P::kStages >= 2));
+
+ public:
+  static constexpr int kReaders = 4 * P::kRowGroups * P::kDepthGroups;
+  static constexpr bool kHasOwnWarp = false;
+
+  explicit TW_INLINE MatmulFeed(WeightSlice weights) : weights_(weights) {}
+
+  TW_INLINE void start() const {
+    for (int round = 0; round < (P::kWeightsAreResident ? P::kRounds : P::kStages - 1); ++round) copy_weights(round);
+  }
+  TW_INLINE void acquire(int round) const {
+    if (P::kWeightsAreResident && round > 0) return;
+    wait_for_copies<P::kWeightsAreResident ? 0 : P::kStages - 2>();
+    sync_block();
+    if (!P::kWeightsAreResident) copy_weights(round + P::kStages - 1);
+  }
+  TW_INLINE void release(int /*round*/) const {}
+
+ private:
+  TW_INLINE void copy_weights(int round) const {
+    constexpr int kThreads = kReaders * kWarp;
+    if (round < P::kRounds) {
+      TW_EACH(group, P::kDepthGroups) TW_EACH(i, divide_up(Layout::kChunkBytes, 16 * kThreads)) {
+        const int byte = 16 * (i * kThreads + thread_index());
+        if (byte >= Layout::kChunkBytes) continue;
+        copy_async(shared_address(shared_memory()) + Layout::weights(round) + group * Layout::kChunkBytes + byte,
+                   weights_.first + (round * P::kDepthGroups + group) * weights_.chunk_stride + byte, true);
+      }
+    }
+    commit_copies();
+  }
+
+  WeightSlice weights_;
+};
+
+#endif
+
+}  // namespace tensorweld

@@ -1,0 +1,153 @@
+// Products of a few rows by weights stored [columns, depth], at the speed of memory.
+//
+// A block has kGroups groups of kLanes threads. A group takes kColumns columns, and shares out the depth in kTurns
+// turns of kLoads vectors a thread. The first turn's weights are in registers before the kernel before has ended.
+//
+// P also gives Element, kRows, kDepth, kWidth, columns(), weights(), and the accessors Input (0, row, k) and
+// Output (0, row, column). If kMeasuresInput, Output::finish also takes the mean and variance of the input's row.
+#pragma once
+
+#include "backend/cuda/kernels/moments.cuh"
+
+namespace tensorweld {
+
+/// Adds up each of `kCount` values over `kLanes` lanes. Each exchange also halves the values that a lane carries, so
+/// the totals end spread out: a lane's `values[i]` is the total of value `first + i`, and `first` is returned.
+template <int kCount, int kLanes>
+TW_INLINE int spread_sums(float* values) {
+  if constexpr (kLanes == 1) {
+    return 0;
+  } else if constexpr (kCount % 2 == 1) {
+    TW_EACH(i, kCount) values[i] = across_lanes<Sum, kLanes>(values[i]);
+    return 0;
+  } else {
+    const bool upper = (lane_index() & kLanes / 2) != 0;
+    TW_EACH(i, kCount / 2) {
+      const float low = values[i];
+      const float high = values[i + kCount / 2];
+      values[i] = (upper ? high : low) + shuffle_xor(upper ? low : high, kLanes / 2);
+    }
+    return (upper ? kCount / 2 : 0) + spread_sums<kCount / 2, kLanes / 2>(values);
+  }
+}
+/// How many halvings spread_sums makes, as a power of two.
+TW_INLINE constexpr int spread_of(int count, int lanes) { return least(count & -count, lanes); }
+
+template <class P>
+class Matvec {
+ public:
+  using Index = typename P::Index;
+  using T = typename P::Element;
+
+  explicit TW_INLINE Matvec(const P& p) : p_(p) {}
+
+  TW_INLINE void run() {
+    load_turn(0);
+    const int row = thread_index() / (kBlockColumns / P::kWidth);
+    const int place = thread_index() % (kBlockColumns / P::kWidth) * P::kWidth;
+    const bool finishes = row < P::kRows && first_column_ + place < p_.columns();
+    typename P::Output output;
+    if (finishes) output.prepare(p_, 0, row, first_column_ + place);
+    typename P::Input first_inputs[P::kRows];
+    if (kPivots) TW_EACH(i, P::kRows) first_inputs[i].prepare(p_, 0, i, 0);
+
+    follow_previous_kernel();
+    fetch_inputs();
+    if (finishes) output.fetch(p_);
+    if (kPivots) TW_EACH(i, P::kRows) first_inputs[i].fetch(p_), pivots_[i] = widen(first_inputs[i].finish(p_)[0]);
+    multiply_turn(0);
+    for (int turn = 1; turn < P::kTurns; ++turn) {
+      load_turn(turn);
+      fetch_inputs();
+      multiply_turn(turn);
+    }
+
+    float* products = reinterpret_cast<float*>(shared_memory());
+    float* measures = products + P::kGroups * kWarps * kProducts;
+    share<kProducts>(products_, products);
+    if (P::kMeasuresInput) share<2 * P::kRows>(measures_, measures);
+    sync_block();
+    if (!finishes) return;
+
+    Vec<float, P::kWidth> product;
+    TW_EACH(i, P::kWidth)
+    product.set(i, total<kProducts>(products, place / P::kColumns, row * P::kColumns + place % P::kColumns + i));
+    if constexpr (P::kMeasuresInput) {
+      const float offset = total<2 * P::kRows>(measures, 0, 2 * row) * (1.F / P::kDepth);
+      const float spread = total<2 * P::kRows>(measures, 0, 2 * row + 1) * (1.F / P::kDepth);
+      float pivot = 0;
+      TW_EACH(i, P::kRows) pivot = i == row ? pivots_[i] : pivot;
+      output.finish(p_, product, true, pivot + offset, spread - offset * offset);
+    } else {
+      output.finish(p_, product, true);
+    }
+  }
+
+ private:
+  static constexpr int kVector = 16 / sizeof(T);
+  static constexpr int kBlockColumns = P::kGroups * P::kColumns;
+  static constexpr int kProducts = P::kRows * P::kColumns;
+  static constexpr int kLanesInWarp = least(P::kLanes, kWarp);
+  static constexpr int kWarps = P::kLanes / kLanesInWarp;
+  // Distances from the row's first value keep a one-pass variance right under a large mean.
+  static constexpr bool kPivots = P::kMeasuresInput && P::kCentresInput;
+
+  TW_INLINE int k_of(int turn, int load) const { return ((turn * P::kLoads + load) * P::kLanes + lane_) * kVector; }
+  TW_INLINE bool inside(int turn, int load) const {
+    return P::kTurns * P::kLoads * P::kLanes * kVector == P::kDepth || k_of(turn, load) < P::kDepth;
+  }
+
+  TW_INLINE void load_turn(int turn) {
+    TW_EACH(load, P::kLoads) {
+      const int k = inside(turn, load) ? k_of(turn, load) : 0;
+      TW_EACH(i, P::kColumns) {
+        const Index column = least(first_column_ + group_ * P::kColumns + i, p_.columns() - 1);
+        load_weights<P::kWeightsAreReadOnce>(weights_[load][i], p_.weights() + column * P::kDepth + k);
+      }
+      TW_EACH(row, P::kRows) inputs_[load][row].prepare(p_, 0, row, k);
+    }
+  }
+  TW_INLINE void fetch_inputs() { TW_EACH(load, P::kLoads) TW_EACH(row, P::kRows) inputs_[load][row].fetch(p_); }
+
+  TW_INLINE void multiply_turn(int turn) {
+    TW_EACH(load, P::kLoads) TW_EACH(row, P::kRows) {
+      if (!inside(turn, load)) continue;
+      const auto input = inputs_[load][row].finish(p_);
+      TW_EACH(k, kVector) {
+        const float x = widen(input[k]);
+        TW_EACH(i, P::kColumns)
+        products_[row * P::kColumns + i] += x * widen(bit_cast<Vec<T, kVector>>(weights_[load][i])[k]);
+        const float distance = kPivots ? x - pivots_[row] : x;
+        if (kPivots) measures_[2 * row] += distance;
+        measures_[2 * row + 1] += distance * distance;
+      }
+    }
+  }
+
+  /// Leaves each warp's totals in shared memory.
+  template <int kCount>
+  TW_INLINE void share(float* values, float* totals) const {
+    constexpr int kSpread = spread_of(kCount, kLanesInWarp);
+    const int first = spread_sums<kCount, kLanesInWarp>(values);
+    if (lane_ % (kLanesInWarp / kSpread) != 0) return;
+    TW_EACH(i, kCount / kSpread) totals[thread_index() / kLanesInWarp * kCount + first + i] = values[i];
+  }
+  template <int kCount>
+  static TW_INLINE float total(const float* totals, int group, int index) {
+    float sum = 0;
+    TW_EACH(warp, kWarps) sum += totals[(group * kWarps + warp) * kCount + index];
+    return sum;
+  }
+
+  const P& p_;
+  const int lane_ = thread_index() % P::kLanes;
+  const int group_ = thread_index() / P::kLanes;
+  const Index first_column_ = static_cast<Index>(block_x()) * kBlockColumns;
+  uint32_t weights_[P::kLoads][P::kColumns][4];
+  typename P::Input inputs_[P::kLoads][P::kRows];
+  float products_[kProducts] = {};
+  float measures_[2 * P::kRows] = {};
+  float pivots_[P::kRows] = {};
+};
+
+}  // namespace tensorweld

@@ -1,0 +1,108 @@
+// Products of a few rows.
+#include "backend/cuda/candidates.h"
+#include "backend/cuda/epilogue.h"
+#include "backend/cuda/steps.h"
+#include "passes/views.h"
+
+namespace tensorweld::cuda {
+namespace {
+
+/// matvec.cuh explains these.
+struct MatvecTiling {
+  int lanes, groups, columns, loads, turns;
+  double cycles;
+
+  int threads() const { return lanes * groups; }
+};
+
+struct MatvecProblem {
+  int64_t rows, vectors, columns;
+  int input_registers, width;
+};
+
+MatvecTiling choose_tiling(const MatvecProblem& problem, const Target& target) {
+  constexpr int kMostWeightVectors = 12;
+  constexpr int kMostInputRegisters = 64;
+  constexpr double kTurnCycles = 900;
+  std::vector<MatvecTiling> candidates;
+  for (const int lanes : {1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256}) {
+    // Fewer lanes would not read whole lines of the cache.
+    if (lanes < std::min<int64_t>(problem.vectors, 8) || lanes >= 2 * problem.vectors) continue;
+    for (const int columns : {1, 2, 4, 8}) {
+      const int64_t most_loads =
+          std::max<int64_t>(std::min<int64_t>(kMostWeightVectors / columns,
+                                              kMostInputRegisters / (problem.rows * problem.input_registers)),
+                            1);
+      const auto turns = static_cast<int>(divide_up(problem.vectors, lanes * most_loads));
+      const auto loads = static_cast<int>(divide_up(problem.vectors, int64_t{lanes} * turns));
+      for (const int threads : {128, 192, 256}) {
+        const int groups = threads / lanes;
+        if (threads % lanes != 0 || columns % problem.width != 0 ||
+            problem.rows * columns > std::min(32, lanes * problem.width))
+          continue;
+        const auto blocks = static_cast<double>(
+            divide_up(divide_up(problem.columns, int64_t{groups} * columns), target.multiprocessors));
+        const auto instructions = static_cast<double>(
+            problem.rows * (loads * turns * (16 * columns + 6 * problem.input_registers) + 8 * columns) + 60);
+        candidates.push_back({lanes, groups, columns, loads, turns,
+                              (1 + blocks * threads / kWarpgroup) * instructions +
+                                  kTurnCycles * (turns - 1) * std::max(blocks / 4, 1.0)});
+      }
+    }
+  }
+  return fastest(std::move(candidates));
+}
+
+}  // namespace
+
+void add_matvec(PlanBuilder& plan, const Group& group) {
+  const MatmulShape shape(*group.anchor);
+  const DType dtype = group.anchor->inputs[0]->dtype;
+  const int vector = 16 / byte_size(dtype);
+  const int64_t depth = divide_up(shape.depth.value(), vector) * vector;
+  const int64_t rows = shape.rows.value();
+  Builder b(plan.program().graph());
+  b.set_layer(group.anchor->layer);
+  const auto padded = [&](Value x) { return b.pad(x, b.scalar(0.0, dtype), -1, 0, depth - shape.depth); };
+  Value weights =
+      padded(views::transpose(b, views::reshape(b, group.anchor->inputs[1], {shape.depth, shape.columns}), {1, 0}));
+
+  KernelWriter kernel(plan);
+  kernel.describe(group);
+  kernel.reach(weights->elements());
+  Reader input(kernel, padded(group.anchor->inputs[0]), {1, rows, depth}, vector);
+  const int width = least_epilogue_width(group);
+  const MatvecTiling t = choose_tiling(
+      {rows, depth / vector, shape.columns.value(), std::max(input.registers(), 4), width}, plan.target());
+
+  Problem problem;
+  problem.add(fmt::format("using Element = {};", device_type(dtype)));
+  problem.constant("kRows", rows);
+  problem.constant("kDepth", depth);
+  problem.constant("kLanes", t.lanes);
+  problem.constant("kGroups", t.groups);
+  problem.constant("kColumns", t.columns);
+  problem.constant("kLoads", t.loads);
+  problem.constant("kTurns", t.turns);
+  problem.constant("kWidth", width);
+  problem.constant("kWeightsAreReadOnce", plan.program().weights_outgrow_l2());
+  problem.constant("kMeasuresInput", group.input_moments != nullptr);
+  problem.constant("kCentresInput", group.input_moments != nullptr && group.input_moments->as<op::Moments>()->centred);
+  add_sizes(problem, kernel, shape);
+  problem.add(fmt::format("TW_INLINE const Element* weights() const {{ return {}; }}",
+                          kernel.pointer(dense_buffer(plan, weights), dtype)));
+  problem.add(input.to_struct("Input"));
+  problem.add(Epilogue(kernel, group, width).to_struct());
+
+  kernel.include("matvec");
+  const int totals = t.threads() / std::min(t.lanes, kWarp) * static_cast<int>(rows) * (t.columns + 2);
+  Launch launch{divide_up(shape.columns.value(), int64_t{t.groups} * t.columns), t.threads(), totals * 4};
+  launch.resident_blocks = 2;
+  launch.hands_over_at_start = true;
+  kernel.finish("matvec", fmt::format("  const {} p{{arguments}};\n  Matvec(p).run();\n", kernel.add_problem(problem)),
+                launch,
+                fmt::format("{}x{}x{}, {} groups of {} lanes take {} columns in {}x{} loads", rows, shape.columns,
+                            shape.depth, t.groups, t.lanes, t.columns, t.turns, t.loads));
+}
+
+}  // namespace tensorweld::cuda

@@ -1,0 +1,71 @@
+#include "backend/cuda/plan_builder.h"
+
+#include <algorithm>
+
+namespace tensorweld::cuda {
+
+ProgramBuilder::ProgramBuilder(Graph& graph, const Target& target)
+    : graph_(&graph), program_{target, graph.signature()} {
+  int64_t bytes = 0;
+  for (const auto& [name, weight] : graph.weights()) bytes += bytes_of(weight).value();
+  weights_outgrow_l2_ = bytes > target.l2_bytes / 2;
+}
+
+Buffer ProgramBuilder::given(Value value) {
+  if (const auto* input = value->as<op::Input>()) return {Buffer::Space::Input, input->index};
+  if (const auto* weight = value->as<op::Weight>()) return {Buffer::Space::Weight, weight->index};
+  const auto [entry, is_new] = given_.try_emplace(value);
+  if (!is_new) return entry->second;
+  if (const auto* constant = value->as<op::Constant>()) {
+    entry->second = {Buffer::Space::Constant, static_cast<int>(program_.constants.size())};
+    program_.constants.push_back(constant->bytes);
+  } else {
+    entry->second = {Buffer::Space::Prepared, static_cast<int>(program_.prepared_bytes.size())};
+    program_.prepared_bytes.push_back(bytes_of(value).value());
+    prepared_.emplace_back(value, entry->second);
+  }
+  return entry->second;
+}
+
+int ProgramBuilder::fault(const std::string& message) {
+  std::vector<std::string>& faults = program_.faults;
+  const auto index = std::ranges::find(faults, message) - faults.begin();
+  if (index == std::ssize(faults)) faults.push_back(message);
+  return static_cast<int>(index) + 1;
+}
+
+int ProgramBuilder::add_kernel(Kernel kernel) {
+  const auto [entry, is_new] = kernels_.try_emplace(kernel.source, static_cast<int>(program_.kernels.size()));
+  if (is_new) program_.kernels.push_back(std::move(kernel));
+  return entry->second;
+}
+
+std::optional<StridedView> PlanBuilder::view_in_memory(Value value, const Shape& shape) const {
+  return strided_view(value, shape, [&](Value base) { return is_in_memory(base); });
+}
+
+const Storage& PlanBuilder::storage(Value value) {
+  if (!has_storage(value)) {
+    const bool given = is_given(value, phase_);
+    assign(value, {given ? program_->given(value) : temporary(bytes_of(value)), given});
+  }
+  return storages_.at(value);
+}
+
+TensorMap tensor_map_of(PlanBuilder& plan, const StridedView& view, const Shape& shape) {
+  const int bytes = byte_size(view.base->dtype);
+  TensorMap map{plan.storage(view.base).buffer, view.offset * bytes, {1, 1, 1, 1}, {16, 16, 16}};
+  for (size_t i = 0; i < shape.size(); ++i) {
+    const size_t axis = shape.size() - 1 - i;
+    map.shape.at(i) = shape[axis];
+    if (i > 0 && shape[axis] != 1) map.strides.at(i - 1) = view.strides[axis] * bytes;
+  }
+  return map;
+}
+
+Buffer PlanBuilder::temporary(const Size& bytes) const {
+  plan().temporary_bytes.push_back(bytes);
+  return {Buffer::Space::Temporary, static_cast<int>(plan().temporary_bytes.size()) - 1};
+}
+
+}  // namespace tensorweld::cuda

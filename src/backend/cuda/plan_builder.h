@@ -1,0 +1,77 @@
+// Gathers a plan: the buffer of each stored value, and the steps.
+#pragma once
+
+#include <unordered_map>
+
+#include "backend/cuda/fusion.h"
+
+namespace tensorweld::cuda {
+
+/// Where a value is.
+struct Storage {
+  Buffer buffer;
+  /// No step so far has written it, so a kernel may read it before it waits for the one before.
+  bool is_early = false;
+  /// If not 0, the value is Moments, and each row has this many pairs of a mean and a variance.
+  int parts = 0;
+};
+
+/// What the two plans of a program share.
+class ProgramBuilder {
+ public:
+  ProgramBuilder(Graph& graph, const Target& target);
+
+  Graph& graph() const { return *graph_; }
+  Program& program() { return program_; }
+  /// The buffer of an input, a weight or a constant, or else of a value that the preparation plan must write.
+  Buffer given(Value value);
+  /// The values that the preparation plan must write, and where.
+  const std::vector<std::pair<Value, Buffer>>& prepared() const { return prepared_; }
+  /// Then each call reads the weights from memory again, and they had better not push all else out of L2.
+  bool weights_outgrow_l2() const { return weights_outgrow_l2_; }
+  /// The code with which a kernel raises this error.
+  int fault(const std::string& message);
+  /// Equal sources share one kernel.
+  int add_kernel(Kernel kernel);
+
+ private:
+  Graph* graph_;
+  Program program_;
+  bool weights_outgrow_l2_;
+  std::unordered_map<Value, Buffer> given_;
+  std::vector<std::pair<Value, Buffer>> prepared_;
+  std::unordered_map<std::string, int> kernels_;
+};
+
+class PlanBuilder {
+ public:
+  PlanBuilder(ProgramBuilder& program, Phase phase, const Fusion& fusion)
+      : program_(&program), phase_(phase), fusion_(&fusion) {}
+
+  ProgramBuilder& program() const { return *program_; }
+  const Target& target() const { return program_->program().target; }
+  Phase phase() const { return phase_; }
+  Plan& plan() const { return phase_ == Phase::Call ? program_->program().call : program_->program().preparation; }
+
+  /// Any other value is computed where it is needed.
+  bool is_in_memory(Value value) const { return fusion_->stored.contains(value) || is_given(value, phase_); }
+  std::optional<StridedView> view_in_memory(Value value, const Shape& shape) const;
+  /// Of a value in memory. One that has no buffer yet gets a temporary one.
+  const Storage& storage(Value value);
+  bool has_storage(Value value) const { return storages_.contains(value); }
+  void assign(Value value, Storage storage) { storages_.insert_or_assign(value, storage); }
+  Buffer temporary(const Size& bytes) const;
+
+ private:
+  ProgramBuilder* program_;
+  Phase phase_;
+  const Fusion* fusion_;
+  std::unordered_map<Value, Storage> storages_;
+};
+
+/// A view of rank 3 or 4 whose lines are aligned, for the copy engine. The box is left to the caller.
+TensorMap tensor_map_of(PlanBuilder& plan, const StridedView& view, const Shape& shape);
+
+inline Size bytes_of(Value value) { return value->elements() * byte_size(value->dtype); }
+
+}  // namespace tensorweld::cuda

@@ -1,0 +1,211 @@
+#include "backend/cuda/rewrites.h"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_set>
+
+#include "backend/cuda/families.h"
+#include "passes/patterns.h"
+#include "passes/rewrite.h"
+#include "passes/views.h"
+
+namespace tensorweld::cuda {
+namespace {
+
+std::vector<int> axes_from(int first, int count) {
+  std::vector<int> axes(count);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+Shape with_last(Shape shape, const Size& last) {
+  shape.back() = last;
+  return shape;
+}
+
+bool is_pointwise(const Window& window) {
+  const auto all = [](const auto& values, int wanted) {
+    return std::ranges::all_of(values, [&](const auto& value) { return value == wanted; });
+  };
+  return all(window.size, 1) && all(window.stride, 1) && all(window.pad_before, 0) && all(window.pad_after, 0);
+}
+
+Value dense_convolution(Builder& b, Value x, Value filter, Window window, const Shape& result) {
+  Value zero = b.scalar(0.0, x->dtype);
+  const Size& channels = x->dim(-1);
+  const Size& outputs = filter->dim(0);
+  Value windows = x;
+  if (channels.is_constant() && channels.value() % 8 != 0 && window.dilation.back() == 1 && !is_pointwise(window)) {
+    // With few channels, a line of the window is the longest contiguous run. Padding each to whole vectors lets a
+    // kernel tell at compile time which line a vector belongs to.
+    const int64_t line = window.size.back() * channels.value();
+    window.size.back() = line;
+    window.stride.back() *= channels.value();
+    window.pad_before.back() *= channels;
+    window.pad_after.back() *= channels;
+    Shape merged = with_last(x->shape, 1);
+    merged[x->rank() - 2] *= channels;
+    windows = b.unfold(views::reshape(b, x, merged), zero, window);
+    const int64_t padding = -line & (line > 16 && line < 32 ? 31 : 7);
+    windows = b.pad(windows, zero, -2, 0, padding);
+    filter = b.pad(views::reshape(b, filter, {outputs, *exact_div(filter->elements(), outputs * line), line}), zero, 2,
+                   0, padding);
+  } else if (!is_pointwise(window)) {
+    windows = b.unfold(x, zero, window);
+  }
+  const Size depth = *exact_div(filter->elements(), outputs);
+  return b.matmul(views::reshape(b, windows, with_last(result, depth)),
+                  views::transpose(b, views::reshape(b, filter, {outputs, depth}), {1, 0}));
+}
+
+Value grouped_convolution(Builder& b, Value x, Value filter, const op::Convolution& options, const Shape& result) {
+  const Size groups = options.groups;
+  const Size& inputs = filter->dim(-1);
+  const Size outputs = *exact_div(filter->dim(0), groups);
+  const Size taps = element_count(Shape(options.window.size.begin(), options.window.size.end()));
+  const Size pixels = element_count(with_last(result, 1));
+  Value windows = b.unfold(x, b.scalar(0.0, x->dtype), options.window);
+  if (inputs == 1) {
+    windows = b.broadcast(b.reshape(windows, {pixels, taps, groups, 1}), {pixels, taps, groups, outputs});
+    Value products = b.mul(views::reshape(b, windows, {pixels, taps, groups * outputs}),
+                           views::transpose(b, views::reshape(b, filter, {groups * outputs, taps}), {1, 0}));
+    return b.reshape(b.reduce(Reduction::Sum, products, {1}), result);
+  }
+  windows = b.transpose(b.reshape(windows, {pixels, taps, groups, inputs}), {2, 0, 1, 3});
+  Value products = b.matmul(b.reshape(windows, {groups, pixels, taps * inputs}),
+                            b.swap_axes(b.reshape(filter, {groups, outputs, taps * inputs}), 1, 2));
+  return b.reshape(b.swap_axes(products, 0, 1), result);
+}
+
+/// Whether `x` is likely to leave the epilogue of a tensor-core matmul, which can measure its rows on the way.
+bool follows_matmul(Value x, const Target& target, int depth = 8) {
+  if (x->is<op::MatMul>()) return matmul_family(*x, target) == Family::Matmul;
+  if (depth == 0 || !(x->is_elementwise() || x->is<op::Reshape>())) return false;
+  return std::ranges::any_of(x->inputs, [&](Value input) {
+    return input->rank() > 0 && input->dim(-1) == x->dim(-1) && follows_matmul(input, target, depth - 1);
+  });
+}
+
+bool absorbs(Value matmul, Value normalize, const Target& target) {
+  if (!matmul->is<op::MatMul>() || matmul->inputs[0] != normalize || !normalize->is<op::Normalize>()) return false;
+  const bool known_at_load =
+      std::ranges::all_of(std::array{matmul->inputs[1], normalize->inputs[1], normalize->inputs[2]},
+                          [](Value value) { return value->stage != Stage::Call; });
+  if (!known_at_load || matmul->inputs[1]->rank() != 2 || !is_narrow_float(normalize->dtype)) return false;
+  const Family family = matmul_family(*matmul, target);
+  return family == Family::Matvec || (family == Family::Matmul && follows_matmul(normalize->inputs[0], target));
+}
+
+struct Moments {
+  Value mean, factor;
+};
+
+Moments moments_of(Rewriter& r, Value normalize) {
+  const op::Normalize& options = *normalize->as<op::Normalize>();
+  Value both = r.moments(r[normalize->inputs[0]], options.epsilon, options.centred);
+  return {options.centred ? r.slice(both, -1, 0, 1) : nullptr, r.slice(both, -1, 1, 1)};
+}
+
+Value apply_normalization(Rewriter& r, Value normalize) {
+  const auto [mean, factor] = moments_of(r, normalize);
+  Value x = r.cast(r[normalize->inputs[0]], DType::Float32);
+  Value scaled = r.mul(r.mul(mean != nullptr ? r.sub(x, mean) : x, factor), r[normalize->inputs[1]]);
+  return r.cast(r.add(scaled, r[normalize->inputs[2]]), normalize->dtype);
+}
+
+Value multiply_then_normalize(Rewriter& r, Value matmul, Value bias) {
+  Value normalize = matmul->inputs[0];
+  // Weights usually lie in memory as [columns, depth], so the sums run along their lines.
+  Value lines = r.cast(views::transpose(r, r[matmul->inputs[1]], {1, 0}), DType::Float32);
+  const auto line_sums = [&](Value x) { return r.reshape(r.reduce(Reduction::Sum, x, {1}), {x->dim(0)}); };
+  Value scaled = r.cast(r.mul(lines, r[normalize->inputs[1]]), normalize->dtype);
+  Value product = r.matmul(r[normalize->inputs[0]], r.swap_axes(scaled, 0, 1), /*widened=*/true);
+  const auto [mean, factor] = moments_of(r, normalize);
+  // The sums are of the rounded weights, so that a large mean cancels exactly.
+  if (mean != nullptr) product = r.sub(product, r.mul(mean, line_sums(r.cast(scaled, DType::Float32))));
+  product = r.mul(product, factor);
+  if (bias != nullptr) bias = r.cast(bias, DType::Float32);
+  if (uniform_value(normalize->inputs[2]) != 0.0) {
+    Value shifted = line_sums(r.mul(lines, r[normalize->inputs[2]]));
+    bias = bias != nullptr ? r.add(bias, shifted) : shifted;
+  }
+  return r.cast(bias != nullptr ? r.add(product, bias) : product, matmul->dtype);
+}
+
+}  // namespace
+
+Graph remove_empty_tensors(const Graph& graph) {
+  return rewrite(graph, [](Rewriter& r, Value old) -> Value {
+    if (old->elements() == 0) return r.full(old->shape, false, old->dtype);
+    if (old->inputs.empty()) return nullptr;
+    if (old->is<op::Scatter>() && old->inputs[1]->elements() == 0) return r[old->inputs[0]];
+    if (old->inputs[0]->elements() != 0) return nullptr;
+    if (old->is<op::MatMul, op::Convolution>()) return r.full(old->shape, false, old->dtype);
+    if (old->is<op::Pad, op::Unfold>()) return r.broadcast(r[old->inputs[1]], old->shape);
+    const auto* reduce = old->as<op::Reduce>();
+    return reduce != nullptr ? r.broadcast(r.identity(reduce->reduction, old->dtype), old->shape) : nullptr;
+  });
+}
+
+Graph unfold_windows(const Graph& graph) {
+  return rewrite(graph, [](Rewriter& r, Value old) -> Value {
+    if (const auto* pool = old->as<op::WindowReduce>()) {
+      Value windows = r.unfold(r[old->inputs[0]], r.identity(pool->reduction, old->dtype), pool->window);
+      return r.reshape(r.reduce(pool->reduction, windows, axes_from(old->rank() - 1, old->rank() - 2)), old->shape);
+    }
+    const auto* convolution = old->as<op::Convolution>();
+    if (convolution == nullptr) return nullptr;
+    Value x = r[old->inputs[0]];
+    Value filter = r[old->inputs[1]];
+    return convolution->groups == 1 ? dense_convolution(r, x, filter, convolution->window, old->shape)
+                                    : grouped_convolution(r, x, filter, *convolution, old->shape);
+  });
+}
+
+Graph fold_normalizations(const Graph& graph, const Target& target) {
+  const auto is_absorbing = [&](Value node) { return !node->inputs.empty() && absorbs(node, node->inputs[0], target); };
+  return rewrite(graph, [&](Rewriter& r, Value old) -> Value {
+    if (old->is<op::Normalize>()) {
+      const bool folds =
+          std::ranges::any_of(r.uses().users(old), [&](Value user) { return absorbs(user, old, target); });
+      return folds ? apply_normalization(r, old) : nullptr;
+    }
+    if (is_absorbing(old)) return multiply_then_normalize(r, old, nullptr);
+    if (!old->is(Function::Add)) return nullptr;
+    // The layer's own bias joins the normalisation's.
+    for (Value matmul : old->inputs) {
+      if (!is_absorbing(matmul) || !r.uses().has_one_use(matmul)) continue;
+      if (const auto bias = match_column_map(old, matmul, matmul->dim(-1))) {
+        return multiply_then_normalize(r, matmul, bias->vector(r));
+      }
+    }
+    return nullptr;
+  });
+}
+
+Graph split_long_reductions(const Graph& graph, const Target& target) {
+  constexpr int64_t kElementsPerBlock = 16384;
+  return rewrite(graph, [&](Rewriter& r, Value old) -> Value {
+    const auto* reduce = old->as<op::Reduce>();
+    if (reduce == nullptr || reduce->axes != axes_from(reduce->axes[0], static_cast<int>(reduce->axes.size())))
+      return nullptr;
+    const Size extent = reduced_extent(*old);
+    const Size outer = element_count(std::span(old->shape).first(reduce->axes[0]));
+    const Size inner = element_count(std::span(old->shape).subspan(reduce->axes[0]));
+    // A block takes neighbouring results together, to read whole sectors.
+    const int64_t together = std::clamp<int64_t>(inner.typical(), 1, 32);
+    const int64_t blocks = old->elements().typical() / together;
+    if (!extent.is_constant() || extent.value() * together <= 2 * kElementsPerBlock ||
+        blocks >= target.multiprocessors / 2) {
+      return nullptr;
+    }
+    int64_t parts = std::min(2 * extent.value() * together / kElementsPerBlock, int64_t{4} * target.multiprocessors);
+    while (extent.value() % parts != 0) --parts;
+    if (parts == 1) return nullptr;
+    Value x = r.reshape(r[old->inputs[0]], {outer, parts, extent.value() / parts, inner});
+    Value partial = r.reduce(reduce->reduction, r.cast(x, compute_type(old->dtype)), {2});
+    return r.reshape(r.cast(r.reduce(reduce->reduction, partial, {1}), old->dtype), old->shape);
+  });
+}
+
+}  // namespace tensorweld::cuda

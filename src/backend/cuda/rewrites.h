@@ -1,0 +1,22 @@
+// Passes that bring a graph into the forms which the kernels take.
+#pragma once
+
+#include "ir/graph.h"
+#include "runtime/plan.h"
+
+namespace tensorweld::cuda {
+
+/// Replaces whatever is empty, or is made from something empty, by a constant.
+Graph remove_empty_tensors(const Graph& graph);
+
+/// Turns convolutions and pooling into matmuls and reductions over an Unfold, which is only index arithmetic.
+Graph unfold_windows(const Graph& graph);
+
+/// Moves a normalisation behind the matmuls that read it, so that it needs no kernel:
+///   normalize(x) W = factor * (x W' - mean * column_sums(W')) + bias W,  where W' = diag(scale) W.
+Graph fold_normalizations(const Graph& graph, const Target& target);
+
+/// Splits a reduction in two where it has too few results to occupy the GPU.
+Graph split_long_reductions(const Graph& graph, const Target& target);
+
+}  // namespace tensorweld::cuda

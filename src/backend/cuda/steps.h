@@ -1,0 +1,33 @@
+// Each function adds the step, or steps, of one family of kernels to a plan.
+#pragma once
+
+#include "backend/cuda/kernel_writer.h"
+
+namespace tensorweld::cuda {
+
+void add_matmul(PlanBuilder& plan, const Group& group);
+void add_matvec(PlanBuilder& plan, const Group& group);
+void add_plain_matmul(PlanBuilder& plan, const Group& group);
+void add_attention(PlanBuilder& plan, const Group& group);
+void add_decode_attention(PlanBuilder& plan, const Group& group);
+void add_scatter(PlanBuilder& plan, const Group& group, bool in_place);
+
+/// Element-wise or reducing work that can share a kernel with other such work.
+struct Job {
+  Group group;
+  /// If set, the job copies the root there, and the root itself need not be stored.
+  std::optional<Buffer> copy_to;
+  /// If set, the root is read from there and not from its own place.
+  std::optional<Buffer> copy_from;
+};
+
+Job copy_job(Value value, Buffer destination);
+/// Jobs of one kernel must agree on this.
+int threads_of(const Job& job, const Target& target);
+/// One kernel for jobs that do not depend on each other.
+void add_jobs(PlanBuilder& plan, std::span<const Job> jobs);
+
+/// The buffer that holds `value`, densely. Where there is none yet, one is prepared at load or filled by a new step.
+Buffer dense_buffer(PlanBuilder& plan, Value value);
+
+}  // namespace tensorweld::cuda

@@ -1,0 +1,163 @@
+"""Small models that reach each path of each kernel family. A case gives (module, inputs, the kernels it must use)."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from checking import Function
+
+HALF, BFLOAT, FLOAT = torch.float16, torch.bfloat16, torch.float32
+
+
+def random(*shape, dtype=HALF):
+    return torch.randn(*shape).to(dtype)
+
+
+def image(*shape, dtype=HALF):
+    return random(*shape, dtype=dtype).contiguous(memory_format=torch.channels_last)
+
+
+def linear(rows, depth, columns, dtype=HALF, kernel="matmul"):
+    return nn.Sequential(nn.Linear(depth, columns), nn.GELU()).to(dtype), [random(rows, depth, dtype=dtype)], [kernel]
+
+
+class Gated(nn.Module):
+    def __init__(self, width, hidden):
+        super().__init__()
+        self.norm = nn.RMSNorm(width, eps=1e-6)
+        self.first, self.gate, self.up = nn.Linear(width, width), nn.Linear(width, hidden), nn.Linear(width, hidden)
+        nn.init.uniform_(self.norm.weight, 0.5, 1.5)
+
+    def forward(self, x):
+        x = self.norm(self.first(x))
+        return F.silu(self.gate(x)) * self.up(x)
+
+
+class PostNorm(nn.Module):
+    """The norm feeds a matmul and a residual. `mean` shifts its rows, and one channel is an outlier."""
+
+    def __init__(self, width, mean):
+        super().__init__()
+        self.first, self.norm, self.second = nn.Linear(width, width), nn.LayerNorm(width), nn.Linear(width, width)
+        nn.init.uniform_(self.norm.weight, 0.5, 1.5)
+        nn.init.normal_(self.norm.bias)
+        self.first.bias.data += mean
+        self.first.bias.data[3] += mean / 4
+
+    def forward(self, x):
+        x = self.norm(self.first(x) + x)
+        return self.second(x) + x
+
+
+def convolution(channels, outputs, size, side, batch=1, dtype=HALF, kernels=("matmul",), **options):
+    module = nn.Sequential(nn.Conv2d(channels, outputs, size, **options), nn.ReLU()).to(dtype)
+    return module, [image(batch, channels, side, side + 1, dtype=dtype)], list(kernels)
+
+
+def attention(heads, queries, keys, size, key_heads=None, mask=None, dtype=HALF, kernels=("attention",), **options):
+    def attend(q, k, v, *masks):
+        mixed = F.scaled_dot_product_attention(q, k, v, *masks, enable_gqa=key_heads is not None, **options)
+        return mixed.transpose(1, 2).flatten(2)
+
+    inputs = [random(2, heads, queries, size, dtype=dtype)]
+    inputs += [random(2, key_heads or heads, keys, size, dtype=dtype) for _ in range(2)]
+    if mask == "padding":
+        inputs.append((torch.arange(keys) < torch.tensor([keys // 3, keys])[:, None])[:, None, None])
+    if mask == "added":
+        bias = random(2, heads, queries, keys, dtype=dtype)
+        inputs.append(bias.masked_fill(bias > 1, -torch.inf))
+    return Function(attend), inputs, kernels and list(kernels)
+
+
+def decode_step(size, length, position, dtype=HALF):
+    def step(q, k, v, position, keys, values):
+        keys.index_copy_(2, position, k * 2)
+        values.index_copy_(2, position, v)
+        mask = (torch.arange(length, device=q.device) <= position)[None, None, None]
+        return F.scaled_dot_product_attention(q, keys, values, mask, enable_gqa=True)
+
+    caches = {name: random(2, 2, length, size, dtype=dtype) for name in ("keys", "values")}
+    inputs = [random(2, heads, 1, size, dtype=dtype) for heads in (4, 2, 2)]
+    return Function(step, **caches), [*inputs, torch.tensor([position])], ["attention_decode"]
+
+
+def function(body, *inputs, kernels):
+    return Function(body), list(inputs), kernels
+
+
+def squeeze_excite():
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.depthwise = nn.Conv2d(96, 96, 5, padding=2, groups=96)
+            self.squeeze, self.excite, self.project = nn.Conv2d(96, 6, 1), nn.Conv2d(6, 96, 1), nn.Conv2d(96, 24, 1)
+
+        def forward(self, x):
+            x = F.silu(self.depthwise(x))
+            return self.project(x * self.excite(F.silu(self.squeeze(x.mean((2, 3), keepdim=True)))).sigmoid())
+
+    return Block().half(), [image(1, 96, 9, 9)], None
+
+
+CASES = {
+    "matmul": lambda: linear(128, 256, 192),
+    "matmul_bfloat16": lambda: linear(70, 128, 96, BFLOAT),
+    "matmul_odd_sizes": lambda: linear(67, 77, 45),
+    "matmul_split_depth": lambda: linear(49, 2048, 128),
+    "matmul_long_depth": lambda: linear(20, 12000, 32),
+    "matmul_large": lambda: linear(2100, 576, 1000),
+    "matmul_float32": lambda: linear(70, 100, 66, FLOAT, "matmul_plain"),
+    "matmul_batched": lambda: function(
+        lambda a, b: a @ b.mT, random(3, 40, 64), random(3, 50, 64), kernels=["map", "matmul"]
+    ),
+    "matmul_gated": lambda: (Gated(128, 96).half(), [random(33, 128)], ["matmul", "matmul"]),
+    "matmul_normalized": lambda: (PostNorm(192, 0).half(), [random(2, 50, 192)], ["matmul", "matmul"]),
+    "matmul_normalized_large_mean": lambda: (PostNorm(256, 60).half(), [random(70, 256)], ["matmul", "matmul"]),
+    "matvec": lambda: linear(1, 576, 301, kernel="matvec"),
+    "matvec_two_rows_bfloat16": lambda: linear(2, 4096, 64, BFLOAT, "matvec"),
+    "matvec_long": lambda: linear(1, 30001, 6, kernel="matvec"),
+    "matvec_short": lambda: linear(1, 6, 100, kernel="matvec"),
+    "matvec_float32": lambda: linear(5, 200, 50, FLOAT, "matvec"),
+    "matvec_gated": lambda: (Gated(128, 96).half(), [random(1, 128)], ["matvec", "matvec"]),
+    "matvec_normalized_large_mean": lambda: (
+        nn.Sequential(nn.LayerNorm(512), nn.Linear(512, 40)).half(),
+        [random(2, 512) + 200],
+        ["matvec"],
+    ),
+    "convolution": lambda: convolution(64, 48, 3, 14, batch=2, padding=1),
+    "convolution_deep": lambda: convolution(256, 64, 3, 7, padding=1),
+    "convolution_strided_dilated": lambda: convolution(128, 32, 3, 17, batch=3, padding=(2, 1), stride=2, dilation=2),
+    "convolution_narrow": lambda: convolution(24, 40, 3, 11, padding=1),
+    "convolution_stem": lambda: convolution(3, 32, 7, 32, padding=3, stride=2),
+    "convolution_patches": lambda: convolution(3, 64, 16, 63, stride=16),
+    "convolution_pointwise_strided": lambda: convolution(64, 64, 1, 14, stride=2),
+    "convolution_depthwise": lambda: convolution(48, 48, 3, 20, stride=1, padding=1, groups=48, kernels=["map"]),
+    "convolution_grouped": lambda: convolution(64, 64, 3, 9, padding=1, groups=4, kernels=["matmul", "map"]),
+    "convolution_float32": lambda: convolution(5, 7, 3, 9, padding=1, dtype=FLOAT, kernels=["matmul_plain"]),
+    "squeeze_excite": squeeze_excite,
+    "attention": lambda: attention(2, 128, 128, 64),
+    "attention_padded": lambda: attention(3, 50, 100, 32, mask="padding"),
+    "attention_added_mask": lambda: attention(2, 70, 77, 80, mask="added"),
+    "attention_causal": lambda: attention(4, 300, 300, 128, key_heads=2, is_causal=True),
+    "attention_long_bfloat16": lambda: attention(1, 200, 1100, 40, dtype=BFLOAT),
+    "attention_float32": lambda: attention(2, 20, 30, 16, dtype=FLOAT, kernels=None),
+    "attention_one_query": lambda: attention(3, 1, 1500, 96, mask="added", kernels=["attention_decode"]),
+    "decode": lambda: decode_step(64, 512, 256),
+    "decode_first_position_float32": lambda: decode_step(32, 40, 0, FLOAT),
+    "layer_norm": lambda: function(lambda x: F.layer_norm(x, (1000,)), random(37, 1000) + 50, kernels=["reduce"]),
+    "softmax_of_columns": lambda: function(lambda x: x.softmax(1), random(3, 100, 40, dtype=FLOAT), kernels=["reduce"]),
+    "sum_of_everything": lambda: function(torch.sum, torch.rand(300, 1000), kernels=["reduce", "reduce"]),
+    "sum_of_scattered_axes": lambda: function(
+        lambda x: x.sum((0, 2)), torch.randint(9, (5, 7, 33, 3)), kernels=["reduce"]
+    ),
+    "independent_maps": lambda: function(
+        lambda x, y: (x.exp(), y.flip(0) + 1), random(999), random(7, 9), kernels=["map"]
+    ),
+    "scatter_add": lambda: function(
+        lambda x, i, u: x.index_add(0, i, u),
+        torch.zeros(5, 3, dtype=torch.int16),
+        torch.randint(5, (200,)),
+        torch.randint(9, (200, 3), dtype=torch.int16),
+        kernels=["map", "scatter"],
+    ),
+}

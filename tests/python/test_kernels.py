@@ -1,0 +1,113 @@
+"""Each family of CUDA kernels: its results, which kernels a model gets, and that they compile for every GPU."""
+
+import pytest
+import torch
+from torch.export import Dim
+
+import tensorweld
+from checking import Function, check, copies, device_of
+from kernel_cases import CASES, PostNorm, attention, convolution, random
+from tensorweld import _testing
+
+EVERY_CASE = pytest.mark.parametrize("name", CASES)
+
+
+@pytest.mark.gpu
+@EVERY_CASE
+def test_results(name, cuda):
+    module, inputs, _ = CASES[name]()
+    check(module, inputs, cuda)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("capability", [75, 86])
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("mat", "conv", "att", "decode"))])
+def test_results_of_the_portable_kernels(name, capability, cuda):
+    module, inputs, _ = CASES[name]()
+    check(module, inputs, cuda, compiler=lambda module, example: _testing.compile_for(module, example, capability))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["matmul_normalized", "matvec_gated", "squeeze_excite", "decode"])
+def test_overlapping_kernels_changes_no_bit(name, cuda, monkeypatch):
+    def results():
+        torch.manual_seed(0)
+        module, inputs, _ = CASES[name]()
+        inputs = copies(inputs, device_of(cuda))
+        engine = tensorweld.compile(module.eval().to(device_of(cuda)), tuple(inputs), backend=cuda)
+        return [engine(*inputs) for _ in range(3)]
+
+    overlapped = results()
+    monkeypatch.setenv("TENSORWELD_DEBUG", "serial")
+    assert all(map(torch.equal, overlapped, results()))
+
+
+@pytest.mark.gpu
+def test_one_engine_serves_every_size(cuda):
+    rows = {0: Dim("rows", min=1, max=300)}
+    check(
+        PostNorm(64, 0).half(),
+        [random(70, 64)],
+        cuda,
+        others=[[random(1, 64)], [random(300, 64)]],
+        dynamic_shapes=[rows],
+    )
+
+    module, inputs, _ = convolution(64, 32, 3, 9, batch=2, padding=1)
+    sides = {0: Dim("batch", min=1, max=4), 2: Dim("height", min=2, max=40), 3: Dim("width", min=2, max=40)}
+    others = [convolution(64, 32, 3, side, batch=batch)[1] for side, batch in [(2, 1), (21, 3)]]
+    check(module, inputs, cuda, others=others, dynamic_shapes=[sides])
+
+    module, inputs, _ = attention(2, 20, 20, 64)
+    length = {2: Dim("length", min=2, max=500)}
+    others = [attention(2, n, n, 64)[1] for n in (2, 333)]
+    check(module, inputs, cuda, others=others, dynamic_shapes=((length,) * 3,))
+
+
+@pytest.mark.gpu
+def test_a_position_outside_the_cache_is_an_error_and_writes_nothing(cuda):
+    module, inputs, _ = CASES["decode"]()
+    module, inputs = module.to(device_of(cuda)), copies(inputs, device_of(cuda))
+    engine = tensorweld.compile(module, tuple(inputs), backend=cuda)
+    before = module.keys.clone()
+
+    def call():
+        engine(*inputs[:3], inputs[3] + 1000)
+        engine.synchronize()
+
+    with pytest.raises(tensorweld.Error, match="out of range"):
+        call()
+    assert torch.equal(module.keys, before)
+
+
+@pytest.mark.gpu
+def test_approximate_activations_keep_special_values(cuda):
+    x = torch.tensor([torch.nan, torch.inf, 60000, -60000, 0, -0.001, 9, -9], dtype=torch.float16)
+    check(Function(lambda x: (x.sigmoid(), x.exp(), torch.nn.functional.silu(x))), [x], cuda)
+    check(torch.nn.GELU(), [x[x != torch.inf]], cuda)
+
+
+@EVERY_CASE
+def test_fusion(name):
+    module, inputs, kernels = CASES[name]()
+    steps = [step.kernel for step in _testing.lower(module.eval(), tuple(inputs), 90).steps]
+    assert steps == kernels or (kernels is None and len(steps) <= 5)
+
+
+@pytest.mark.parametrize("capability", [75, 80, 86, 89, 90, 100, 120])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "matmul_normalized",
+        "matmul_bfloat16",
+        "convolution_deep",
+        "attention_added_mask",
+        "decode",
+        "squeeze_excite",
+        "scatter_add",
+    ],
+)
+def test_kernels_compile_to_cubins(name, capability):
+    module, inputs, _ = CASES[name]()
+    program = _testing.lower(module.eval(), tuple(inputs), capability, binaries=True)
+    assert all(kernel.binary.startswith(b"\x7fELF") for kernel in program.kernels)

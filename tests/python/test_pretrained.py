@@ -65,5 +65,8 @@ def test_resnet18_recognises_a_cat(dtype, backend):
 
     photograph = photograph.to(dtype)
     top = check(model.to(dtype), [photograph], backend)(photograph).topk(5).indices
-    assert top.tolist() == expected.tolist()
+    # The third and fourth logits are 0.005 apart, under three steps of float16, so their order is not fixed in it.
+    arrange = sorted if dtype == torch.float16 else list
+    assert arrange(top[0].tolist()) == arrange(expected[0].tolist())
+    assert top[0, 0] == expected[0, 0]
     assert 281 <= top[0, 0] <= 285  # ImageNet's domestic cats.

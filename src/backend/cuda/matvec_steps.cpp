@@ -27,7 +27,8 @@ MatvecTiling choose_tiling(const MatvecProblem& problem, const Target& target) {
   std::vector<MatvecTiling> candidates;
   for (const int lanes : {1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256}) {
     // Fewer lanes would not read whole lines of the cache.
-    if (lanes < std::min<int64_t>(problem.vectors, 8) || lanes >= 2 * problem.vectors) continue;
+    if (lanes < std::min<int64_t>(problem.vectors, 8) || lanes > std::max<int64_t>(2 * problem.vectors - 1, 8))
+      continue;
     for (const int columns : {1, 2, 4, 8}) {
       const int64_t most_loads =
           std::max<int64_t>(std::min<int64_t>(kMostWeightVectors / columns,

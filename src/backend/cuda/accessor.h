@@ -23,6 +23,13 @@ struct Variable {
   std::string element(std::string_view index) const;
 };
 
+/// The 32-bit registers that an accessor's loads fill: of what no kernel writes, which is mostly weights, and the rest.
+struct Registers {
+  int early = 0, late = 0;
+
+  int total() const { return early + late; }
+};
+
 /// The statements of one accessor.
 class AccessorCode {
  public:
@@ -48,9 +55,8 @@ class AccessorCode {
   /// A variable of type Index, below `count`, as a size.
   Size as_index(const std::string& variable, const Size& count);
 
-  /// The 32-bit registers that its loads fill.
-  int registers() const { return registers_; }
-  void count_registers(int registers) { registers_ += registers; }
+  Registers registers() const { return registers_; }
+  void count_registers(int registers, bool early) { (early ? registers_.early : registers_.late) += registers; }
   /// Whether `fetch` has nothing to do.
   bool is_early() const;
   /// Leaves every load to `finish`, for when they are too many to hold at once.
@@ -74,7 +80,7 @@ class AccessorCode {
   std::vector<Statement> statements_;
   std::unordered_map<std::string, std::string> by_code_, index_variables_;
   int coordinates_ = 0;
-  int registers_ = 0;
+  Registers registers_;
   bool loads_late_ = false;
 };
 

@@ -43,7 +43,7 @@ Problem common_problem(KernelWriter& kernel, const Group& group) {
 
 /// attention.cuh explains these.
 struct AttentionTiling {
-  int query_groups, keys, cluster, stages;
+  int query_groups, key_groups, keys, cluster, stages;
   int inbox_offset, barrier_offset, shared_bytes, threads, resident_blocks;
   double cycles;
 };
@@ -61,18 +61,21 @@ std::optional<AttentionTiling> complete(AttentionTiling t, const AttentionProble
   const auto key_panels = static_cast<int>(divide_up(problem.key_size, 64));
   const auto stage = static_cast<int>(key_panels + divide_up(problem.value_size, 64)) * t.keys * 128;
   const auto columns = static_cast<int>(divide_up(problem.value_size, 16) * 16);
-  t.threads = kWarpgroup * t.query_groups + (is_hopper(target) ? kWarp : 0);
+  const int groups = t.query_groups * t.key_groups;
+  const int own_keys = t.keys / t.key_groups;
+  const bool is_shared_out = t.cluster * t.key_groups > 1;
+  t.threads = kWarpgroup * groups + (is_hopper(target) ? kWarp : 0);
   t.stages = is_hopper(target) ? static_cast<int>(std::min<int64_t>(tiles, t.keys < 128 ? 3 : 2)) : 2;
   const auto lay_out = [&] {
     t.inbox_offset = key_panels * 64 * t.query_groups * 128 + t.stages * stage;
-    t.barrier_offset = t.inbox_offset + (t.cluster > 1 ? (columns / 16 + 1) * kWarpgroup * t.query_groups * 16 : 0);
+    t.barrier_offset = t.inbox_offset + (is_shared_out ? (columns / 16 + 1) * kWarpgroup * groups * 16 : 0);
     t.shared_bytes = t.barrier_offset + 16 + 24 * t.stages;
   };
   lay_out();
   if (t.stages > 2 && t.shared_bytes > half_of_shared_memory(target)) --t.stages;
   lay_out();
-  const int registers = 24 + t.keys / 2 + columns / 2 + problem.key_size / 4 + t.keys / 32 * problem.mask_registers;
-  const bool is_smallest = t.query_groups == 1 && t.keys == 64;
+  const int registers = 36 + own_keys / 2 + columns / 2 + own_keys / 32 * problem.mask_registers;
+  const bool is_smallest = groups == 1 && t.keys == 64;
   if (t.shared_bytes > target.shared_bytes_per_block || (registers > register_limit(t.threads, 1) && !is_smallest))
     return std::nullopt;
   const bool shares = t.shared_bytes <= half_of_shared_memory(target) && registers <= register_limit(t.threads, 2);
@@ -81,23 +84,31 @@ std::optional<AttentionTiling> complete(AttentionTiling t, const AttentionProble
   const int64_t blocks = problem.heads * divide_up(problem.queries, int64_t{64} * t.query_groups) * t.cluster;
   const auto turns = static_cast<double>(divide_up(blocks, target.multiprocessors));
   // A warpgroup alone waits for each of its products and for its softmax in turn. Several fill each other's gaps.
-  const double products = t.keys * (problem.key_size + columns) / 32.0 * (is_hopper(target) ? 1 : 2.5);
-  const double softmax = 5.0 * t.keys + columns;
+  const double products = own_keys * (problem.key_size + columns) / 32.0 * (is_hopper(target) ? 1 : 2.5);
+  const double softmax = 5.0 * own_keys + columns;
   const double alone = products + softmax + 350;
-  const double together = t.query_groups * turns * std::max({1.15 * softmax, products, stage / 40.0 / t.query_groups});
+  const double together = groups * turns * std::max({0.9 * softmax, products, stage / 40.0 / groups});
   const double waves = shares ? std::ceil(turns / 2) : turns;
   t.cycles = static_cast<double>(tiles) * std::max(alone * waves, together) + 900 * waves +
-             (t.cluster > 1 ? 600 * waves : 0) + (shares ? 0 : 500);
+             (t.cluster > 1      ? 600
+              : t.key_groups > 1 ? 150
+                                 : 0) *
+                 waves +
+             (shares ? 0 : 500);
   return t;
 }
 
 AttentionTiling choose_tiling(const AttentionProblem& problem, const Target& target) {
   std::vector<AttentionTiling> candidates;
   for (const int query_groups : {1, 2, 3}) {
-    for (const int keys : {64, 96, 128, 192, 256}) {
-      for (int cluster = 1; cluster <= (is_hopper(target) && !problem.causal ? 2 : 1); ++cluster) {
-        if (const auto tiling = complete({query_groups, keys, cluster}, problem, target)) candidates.push_back(*tiling);
-      }
+    for (const int keys : {64, 96, 112, 128, 192, 256}) {
+      const auto consider = [&](int key_groups, int cluster) {
+        if (const auto tiling = complete({query_groups, key_groups, keys * key_groups, cluster}, problem, target))
+          candidates.push_back(*tiling);
+      };
+      consider(1, 1);
+      if (query_groups == 1 && keys <= 128 && problem.keys > keys) consider(2, 1);
+      if (is_hopper(target) && !problem.causal) consider(1, 2);
     }
   }
   return fastest(std::move(candidates));
@@ -157,7 +168,7 @@ void add_attention(PlanBuilder& plan, const Group& group) {
     // A lane's two rows share their loads if all queries have one mask.
     const bool same_for_all =
         mask->is<op::Broadcast>() && (mask->inputs[0]->rank() < 2 || mask->inputs[0]->dim(-2) == 1);
-    mask_registers = reader.registers() * (same_for_all ? 8 : 16) / mask_width;
+    mask_registers = reader.registers().total() * (same_for_all ? 8 : 16) / mask_width;
     problem.add(reader.to_struct("Mask"));
   } else {
     problem.add("struct Mask {};");
@@ -176,6 +187,7 @@ void add_attention(PlanBuilder& plan, const Group& group) {
   problem.constant("kCausal", described.causal);
   problem.constant("kMaskWidth", mask_width);
   problem.constant("kQueryGroups", t.query_groups);
+  problem.constant("kKeyGroups", t.key_groups);
   problem.constant("kKeys", t.keys);
   problem.constant("kStages", t.stages);
   problem.constant("kCluster", t.cluster);
@@ -198,11 +210,11 @@ void add_attention(PlanBuilder& plan, const Group& group) {
   kernel.include("attention");
   const Size blocks =
       attention->dim(0) * attention->dim(1) * ceil_div(attention->dim(2), 64 * t.query_groups) * t.cluster;
+  Launch launch{blocks, t.threads, t.shared_bytes, t.cluster, t.resident_blocks};
   kernel.finish("attention",
-                fmt::format("  const {} p{{arguments}};\n  Attention(p).run();\n", kernel.add_problem(problem)),
-                {blocks, t.threads, t.shared_bytes, t.cluster, t.resident_blocks},
-                fmt::format("{} on {} keys, {}x{} tiles, split {}", to_string(attention->shape), keys->dim(2),
-                            64 * t.query_groups, t.keys, t.cluster));
+                fmt::format("  const {} p{{arguments}};\n  Attention(p).run();\n", kernel.add_problem(problem)), launch,
+                fmt::format("{} on {} keys, {}x{} tiles, split {}x{}", to_string(attention->shape), keys->dim(2),
+                            64 * t.query_groups, t.keys, t.cluster, t.key_groups));
 }
 
 void add_decode_attention(PlanBuilder& plan, const Group& group) {
@@ -245,7 +257,6 @@ void add_decode_attention(PlanBuilder& plan, const Group& group) {
   kernel.include("decode_attention");
   const int slots = t.threads / kWarp * t.cluster * (size / 4 + 1);
   Launch launch{heads * t.cluster, t.threads, 16 + 16 * slots, t.cluster};
-  launch.hands_over_at_start = true;
   kernel.finish("attention_decode",
                 fmt::format("  const {} p{{arguments}};\n  DecodeAttention(p).run();\n", kernel.add_problem(problem)),
                 launch,

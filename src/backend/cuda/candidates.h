@@ -16,11 +16,17 @@ constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 inline bool is_hopper(const Target& target) { return target.capability == 90; }
 
-/// The most shared memory with which a block leaves room for another, such as one of the next kernel.
-inline int half_of_shared_memory(const Target& target) {
-  constexpr int kReservedPerBlock = 1024;
-  return target.shared_bytes_per_multiprocessor / 2 - kReservedPerBlock;
+constexpr int kReservedSharedBytes = 1024;
+
+inline bool fit_together(int shared_bytes, int other_shared_bytes, const Target& target) {
+  return shared_bytes + other_shared_bytes + 2 * kReservedSharedBytes <= target.shared_bytes_per_multiprocessor;
 }
+/// Two blocks with this much shared memory cannot share a multiprocessor.
+inline int exclusive_shared_bytes(const Target& target) {
+  return target.shared_bytes_per_multiprocessor / 2 - kReservedSharedBytes + 256;
+}
+/// A block with this much fits beside its like, and beside an exclusive one.
+inline int half_of_shared_memory(const Target& target) { return exclusive_shared_bytes(target) - 512; }
 
 /// The registers that each thread can have. Each of a multiprocessor's four schedulers has its own.
 inline int register_limit(int threads, int resident_blocks) {

@@ -41,14 +41,6 @@ void Emitter::set_width(int width) {
   lane_name_ = lane_.to_string();
 }
 
-void Emitter::bind_moments(Value moments, const std::string& mean, const std::string& variance) {
-  const op::Moments& options = *moments->as<op::Moments>();
-  bound_moments_[moments] = define("Vec<float, 2>",
-                                   fmt::format("$ = finish_moments({}, {}, {}, {});", mean, variance,
-                                               float_literal(options.epsilon), options.centred),
-                                   Call::Finish);
-}
-
 Variable Emitter::value(Value node, const Coordinates& at, const Guard& guard) {
   if (const auto found = bound_.find(node); found != bound_.end()) return found->second;
   const std::string key = fmt::format("{} {} {}", node->id, to_string(at), guard);
@@ -109,7 +101,7 @@ std::optional<Variable> Emitter::read(Value node, const Coordinates& at, const G
   // The constant stands apart, so that loads which differ only in it share an address register.
   const std::string address = fmt::format("p.{} + ({}) + {}", kernel().pointer(storage.buffer, node->dtype),
                                           index(first - first.offset()), first.offset());
-  count_registers((width * bytes + 3) / 4);
+  count_registers((width * bytes + 3) / 4, storage.is_early);
   const std::string code = fmt::format("$ = read<{}>({}{}{});", width, address, guard.empty() ? "" : ", ", guard);
   return Variable{load(vector_type(node->dtype, width), code, storage.is_early ? Call::Prepare : Call::Fetch),
                   node->dtype, width, true};
@@ -118,12 +110,13 @@ std::optional<Variable> Emitter::read(Value node, const Coordinates& at, const G
 std::optional<Variable> Emitter::moments(Value node, const Coordinates& at, const Guard& guard) {
   const Size row = offset_of({at.begin(), at.end() - 1}, dense_strides({node->shape.begin(), node->shape.end() - 1}));
   if (varies(row) || varies(at.back())) return std::nullopt;
-  std::string pair = bound_moments_[node];
-  if (pair.empty()) {
+  std::string pair;
+  if (node == bound_moments_) {
+    pair = define("Vec<float, 2>", "$ = moments;", Call::Finish);
+  } else {
     const Storage& storage = kernel().plan().storage(node);
     const op::Moments& options = *node->as<op::Moments>();
-    const int lanes = guard.empty() && quad_row_ == row ? 4 : 1;
-    const std::string type = fmt::format("MomentParts<{}, {}>", storage.parts, lanes);
+    const std::string type = fmt::format("MomentParts<{}, 1>", storage.parts);
     const std::string parts =
         load(type,
              fmt::format("$ = {}::of_row(p.{} + ({}), {});", type, kernel().pointer(storage.buffer, DType::Float32),

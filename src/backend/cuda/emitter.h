@@ -22,10 +22,8 @@ class Emitter : public AccessorCode {
   void compute_here(Value node) { computed_here_.insert(node); }
   /// `node` is `variable`, wherever it is read.
   void bind(Value node, Variable variable) { bound_.insert_or_assign(node, std::move(variable)); }
-  /// `moments` are these two expressions of `finish`, wherever they are read.
-  void bind_moments(Value moments, const std::string& mean, const std::string& variance);
-  /// The four lanes of a quad have this row, and so can share the work on its Moments.
-  void share_row(const Size& row) { quad_row_ = row; }
+  /// `moments` are the parameter `moments` of `finish`, wherever they are read.
+  void bind_moments(Value moments) { bound_moments_ = moments; }
 
   Variable converted(const Variable& variable, DType dtype, int width);
   /// Writes a vector that starts at `offset`, if the parameter `valid` of `finish` is true. Gives it as written.
@@ -76,9 +74,8 @@ class Emitter : public AccessorCode {
   Size lane_;
   std::string lane_name_;
   std::unordered_set<Value> computed_here_;
-  std::optional<Size> quad_row_;
   std::unordered_map<Value, Variable> bound_;
-  std::unordered_map<Value, std::string> bound_moments_;
+  Value bound_moments_ = nullptr;
   std::unordered_map<std::string, Variable> emitted_;
 };
 
@@ -87,7 +84,7 @@ class Reader {
  public:
   Reader(KernelWriter& kernel, Value value, const Shape& shape, int width);
 
-  int registers() const { return code_.registers(); }
+  Registers registers() const { return code_.registers(); }
   bool is_early() const { return code_.is_early(); }
   /// The vectors have `dtype` if that is given, and otherwise whichever costs least.
   std::string to_struct(std::string_view name, std::optional<DType> dtype = std::nullopt);

@@ -8,18 +8,14 @@ int least_epilogue_width(const Group& group) {
   return std::ranges::any_of(group.epilogue, [](Value node) { return node->is<op::Slice>(); }) ? 2 : 1;
 }
 
-Epilogue::Epilogue(KernelWriter& kernel, const Group& group, int width, bool quads_share_rows) : code_(kernel, width) {
+Epilogue::Epilogue(KernelWriter& kernel, const Group& group, int width) : code_(kernel, width) {
   const MatmulShape shape(*group.anchor);
   const DType sum = compute_type(group.anchor->dtype);
-  parameters_ = fmt::format("const {}& product, bool valid", vector_type(sum, width));
+  parameters_ = fmt::format("const {}& product, bool valid, const Vec<float, 2>& moments", vector_type(sum, width));
   const Size batch = code_.coordinate(shape.batch);
   const Size row = code_.coordinate(shape.rows);
   const Size column = code_.coordinate(shape.columns, width);
-  if (quads_share_rows) code_.share_row(batch * shape.rows + row);
-  if (group.input_moments != nullptr) {
-    parameters_ += ", float mean, float variance";
-    code_.bind_moments(group.input_moments, "mean", "variance");
-  }
+  code_.bind_moments(group.row_moments);
 
   // Each node is bound to its vector in turn, so no index arithmetic has to find its way back to the product.
   Variable last{code_.define(vector_type(sum, width), "$ = product;", Emitter::Call::Finish), sum, width};
@@ -46,7 +42,11 @@ Epilogue::Epilogue(KernelWriter& kernel, const Group& group, int width, bool qua
   result_ = code_.store(group.root, offset, last, kernel.plan().storage(group.root).buffer).name;
 }
 
-void add_sizes(Problem& problem, KernelWriter& kernel, const MatmulShape& shape) {
+void add_sizes(Problem& problem, KernelWriter& kernel, const Group& group) {
+  const MatmulShape shape(*group.anchor);
+  const op::Moments moments = group.row_moments != nullptr ? *group.row_moments->as<op::Moments>() : op::Moments{};
+  problem.add(fmt::format("static constexpr float kEpsilon = {};", float_literal(moments.epsilon)));
+  problem.constant("kCentred", moments.centred);
   problem.add(fmt::format("TW_INLINE Index rows() const {{ return {}; }}", kernel.size(shape.rows)));
   problem.add(fmt::format("TW_INLINE Index columns() const {{ return {}; }}", kernel.size(shape.columns)));
 }

@@ -8,10 +8,9 @@ namespace tensorweld::cuda {
 /// the epilogue, stores the root, and gives what it stored.
 class Epilogue {
  public:
-  /// `quads_share_rows` says that four neighbouring lanes always have one row.
-  Epilogue(KernelWriter& kernel, const Group& group, int width, bool quads_share_rows = false);
+  Epilogue(KernelWriter& kernel, const Group& group, int width);
 
-  int registers() const { return code_.registers(); }
+  Registers registers() const { return code_.registers(); }
   std::string to_struct() const { return code_.to_struct("Output", parameters_, result_); }
 
  private:
@@ -22,7 +21,7 @@ class Epilogue {
 /// The fewest neighbouring products that an epilogue needs at once.
 int least_epilogue_width(const Group& group);
 
-/// Adds rows() and columns().
-void add_sizes(Problem& problem, KernelWriter& kernel, const MatmulShape& shape);
+/// Adds rows() and columns(), and the kEpsilon and kCentred of the row's Moments.
+void add_sizes(Problem& problem, KernelWriter& kernel, const Group& group);
 
 }  // namespace tensorweld::cuda

@@ -1,6 +1,9 @@
 #include "backend/cuda/families.h"
 
+#include <algorithm>
 #include <numeric>
+
+#include "backend/cuda/indexing.h"
 
 namespace tensorweld::cuda {
 namespace {
@@ -69,10 +72,21 @@ Size reduced_extent(const Node& reduce) {
 
 bool is_unrolled(const Node& reduce) {
   const Size extent = reduced_extent(reduce);
-  if (!extent.is_constant()) return false;
+  if (!extent.is_constant() || (extent != 1 && follows_window(reduce.inputs[0]))) return false;
   // A thread walks a window alone only if there are enough windows to occupy the GPU, and neighbours read neighbours.
   const bool keeps_last_axis = reduce.as<op::Reduce>()->axes.back() != reduce.rank() - 1;
-  return extent.value() <= (keeps_last_axis && reduce.elements().typical() >= 4096 ? 49 : keeps_last_axis ? 9 : 1);
+  return extent.value() <= (keeps_last_axis && reduce.elements().typical() >= 4096 ? 49 : keeps_last_axis ? 16 : 1);
+}
+
+bool follows_window(Value x, int depth) {
+  if (depth == 0 || x->stage != Stage::Call) return false;
+  const auto any_input = [&](const auto& condition) { return std::ranges::any_of(x->inputs, condition); };
+  if (x->is<op::Reduce>()) {
+    const auto is_window = [](Value value) { return without_reshapes(value)->is<op::Unfold>(); };
+    return any_input(is_window) || std::ranges::any_of(x->inputs[0]->inputs, is_window);
+  }
+  return (x->is_elementwise() || x->is<op::Reshape>()) &&
+         any_input([&](Value input) { return follows_window(input, depth - 1); });
 }
 
 int vector_width(const Size& count, int widest) {

@@ -25,6 +25,9 @@ Size reduced_extent(const Node& reduce);
 /// Whether a Reduce is short enough to be unrolled inside the kernel that needs it.
 bool is_unrolled(const Node& reduce);
 
+/// Whether each element of `x` takes a whole window to compute, as a depthwise convolution's does.
+bool follows_window(Value x, int depth = 8);
+
 /// The widest vector, of at most `widest` elements, that divides `count`.
 int vector_width(const Size& count, int widest);
 

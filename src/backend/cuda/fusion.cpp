@@ -13,11 +13,13 @@ constexpr int kAnyCost = 1 << 20;
 constexpr int kBroadcastBudget = 12;
 constexpr int kEpilogueBudget = 12;
 constexpr int kMatvecBudget = 8;
+constexpr int kSmallMatvecBudget = 24;
 constexpr int kDecodeBudget = 16;
 constexpr int kSmallMatmulBudget = 3;
 constexpr int kTrivialCost = 2;
 /// Below this many products, a matmul's time is mostly latency, and a prologue costs less than a kernel.
 constexpr int64_t kSmallMatmul = int64_t{1} << 27;
+constexpr int64_t kSmallMatvec = int64_t{1} << 18;
 /// The most places at which one kernel computes the same value.
 constexpr size_t kMostPaths = 4;
 
@@ -290,7 +292,8 @@ class Fuser {
   }
 
   static int operand_budget(Value matmul, Family family, size_t operand) {
-    if (family == Family::Matvec) return kMatvecBudget;
+    if (family == Family::Matvec)
+      return MatmulShape(*matmul).typical_products() <= kSmallMatvec ? kSmallMatvecBudget : kMatvecBudget;
     // A kernel of its own packs the tensor cores' right operand, and reads each element once.
     if (family == Family::Matmul && operand == 1) return kEpilogueBudget;
     return MatmulShape(*matmul).typical_products() <= kSmallMatmul ? kSmallMatmulBudget : 0;
@@ -315,26 +318,32 @@ class Fuser {
     if (own.is_result || own.must_store) {
       fusion_.stray_moments.insert(moments);
     } else if (has_one_reader(moments) && reader->family == Family::Matvec && reader->anchor->inputs[0] == x &&
-               x->dim(-1).is_multiple_of(8) && reader->input_moments == nullptr && reads_own_row(moments, *reader)) {
-      reader->input_moments = moments;
+               x->dim(-1).is_multiple_of(8) && reader->row_moments == nullptr && is_read_by_rows(moments, *reader)) {
+      reader->row_moments = moments;
     } else if (writer != nullptr && writer->family == Family::Matmul && writer->root == x &&
                writer->side_result == nullptr && x->elements() == writer->anchor->elements() &&
                x->dim(-1) == writer->anchor->dim(-1) && x->dim(-1).is_multiple_of(16)) {
       writer->side_result = moments;
-      for (const Access& access : own.accesses) access.group->operands.push_back(x);
+      for (const Access& access : own.accesses) {
+        Group& group = *access.group;
+        group.operands.push_back(x);
+        if (group.family == Family::Matmul && group.row_moments == nullptr && is_read_by_rows(moments, group))
+          group.row_moments = moments;
+      }
     } else {
       fusion_.stray_moments.insert(moments);
     }
   }
 
-  /// Whether only the epilogue reads the Moments, each row its own, as fold_normalizations has it.
-  bool reads_own_row(Value value, const Group& group) {
+  /// Whether a matmul's group reads `value` only in its epilogue, and there each row its own.
+  bool is_read_by_rows(Value value, const Group& group) {
     return std::ranges::all_of(state(value).users, [&](Value user) {
-      const auto* slice = user->as<op::Slice>();
-      const bool keeps_rows =
-          user->is_elementwise() || user->is<op::Broadcast>() || (slice != nullptr && slice->axis == user->rank() - 1);
+      if (std::ranges::count(group.nodes, user) == 0) return true;
       if (state(user).group == &group) return user->is_elementwise() && user->shape == group.anchor->shape;
-      return keeps_rows && state(user).group == nullptr && reads_own_row(user, group);
+      const auto* slice = user->as<op::Slice>();
+      return (user->is_elementwise() || user->is<op::Broadcast>() ||
+              (slice != nullptr && slice->axis == user->rank() - 1)) &&
+             is_read_by_rows(user, group);
     });
   }
 

@@ -25,8 +25,8 @@ struct Group {
   /// A further value that it stores: the element-wise input of its first reduction, or the Moments of a matmul's
   /// result, which are stored in parts.
   Value side_result = nullptr;
-  /// The Moments of a matvec's input, which it measures itself.
-  Value input_moments = nullptr;
+  /// Moments of which each row of the epilogue reads its own. A matvec measures them, of its input, itself.
+  Value row_moments = nullptr;
   /// Whether attention also does the scatters that put a new line into its keys and values.
   bool appends = false;
 

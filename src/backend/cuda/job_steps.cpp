@@ -25,14 +25,22 @@ int power_of_two_for(int64_t count, int most) {
   return static_cast<int>(std::min<uint64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(count, 1)), most));
 }
 
-/// The widest vector for a group's last axis: 16 bytes, unless narrower ones are needed to occupy the GPU.
+bool has_window(const Group& group) {
+  return std::ranges::any_of(group.nodes, [](Value node) { return node->is<op::Unfold>(); });
+}
+
+/// 16 bytes, unless each element is much work and narrower vectors are needed to occupy the GPU.
+int widest_vector(const Group& group, DType dtype, const Size& elements, const Target& target) {
+  int64_t enough = int64_t{4} * kThreads * target.multiprocessors;
+  int widest = std::min(8, 16 / byte_size(dtype));
+  while (has_window(group) && widest > 2 && elements.typical() / widest < enough) widest /= 2;
+  return widest;
+}
+
 int width_for(const Group& group, Value value, const Target& target) {
-  if (value->rank() == 0) return 1;
-  int widest = std::min(8, 16 / byte_size(group.root->dtype));
-  const bool has_window = std::ranges::any_of(group.nodes, [](Value node) { return node->is<op::Unfold>(); });
-  while (has_window && widest > 2 && value->elements().typical() / widest < int64_t{kThreads} * target.multiprocessors)
-    widest /= 2;
-  return vector_width(value->dim(-1), widest);
+  return value->rank() == 0
+             ? 1
+             : vector_width(value->dim(-1), widest_vector(group, value->dtype, value->elements(), target));
 }
 
 WrittenJob write_elementwise(KernelWriter& kernel, const Job& job) {
@@ -45,7 +53,7 @@ WrittenJob write_elementwise(KernelWriter& kernel, const Job& job) {
   if (job.copy_from) kernel.plan().assign(root, {*job.copy_from});
   const Variable value = code.value(root, reshaped({offset}, {root->elements()}, root->shape));
   code.store(root, offset, value, job.copy_to ? *job.copy_to : kernel.plan().storage(root).buffer);
-  if (code.registers() > kMostLoadedRegisters) code.load_late();
+  if (code.registers().total() > kMostLoadedRegisters) code.load_late();
 
   Problem problem;
   problem.constant("kThreads", kThreads);
@@ -70,16 +78,16 @@ struct ReduceTiling {
     while (last > 0 && whole[last] == 1) --last;
     for (int axis = 0; axis < std::ssize(whole); ++axis) (is_reduced(axis) ? reduced : kept).push_back(whole[axis]);
     reduces_last_axis = is_reduced(last);
-    width = vector_width(
-        whole[last],
-        std::min(8, 16 / byte_size((group.side_result != nullptr ? group.side_result : group.root)->dtype)));
+    Value widest = group.side_result != nullptr ? group.side_result : group.root;
+    width = vector_width(whole[last], widest_vector(group, widest->dtype, element_count(whole), target));
     positions = floor_div(element_count(kept), reduces_last_axis ? 1 : width);
     extent = floor_div(element_count(reduced), reduces_last_axis ? width : 1);
 
     // A thread takes several steps only once every multiprocessor has plenty of threads.
     const int64_t steps =
         std::clamp<int64_t>(positions.typical() * extent.typical() / (int64_t{512} * target.multiprocessors), 1, 4);
-    const int least_positions = reduces_last_axis ? 1 : power_of_two_for(positions.typical(), steps > 1 ? 8 : 2);
+    const int together = has_window(group) ? kWarp : steps > 1 ? 8 : 2;
+    const int least_positions = reduces_last_axis ? 1 : power_of_two_for(whole[last].typical() / width, together);
     lanes = power_of_two_for(divide_up(extent.typical(), steps), 512 / least_positions);
     positions_per_block = std::max(least_positions, kThreads / lanes);
   }
@@ -129,8 +137,8 @@ WrittenJob write_reduction(KernelWriter& kernel, const Group& group) {
     }
   };
   const auto add_accessor = [&](Emitter& code, const std::string& name, std::string_view result) {
-    registers = std::max(registers, code.registers());
-    if (code.registers() > kMostLoadedRegisters) code.load_late();
+    registers = std::max(registers, code.registers().total());
+    if (code.registers().total() > kMostLoadedRegisters) code.load_late();
     problem.add(code.to_struct(name, "bool valid", result));
   };
 

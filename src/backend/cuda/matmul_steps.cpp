@@ -85,21 +85,35 @@ Value pack_weights(Builder& b, Value weights, const MatmulShape& shape, const Ma
   return b.transpose(digits, {0, 1, 6, 8, 2, cell, 7, 9, 7 - cell, 5});
 }
 
+Neighbour last_launch(const PlanBuilder& plan) {
+  if (plan.plan().steps.empty()) return {};
+  const Step& step = plan.plan().steps.back();
+  return {step.grid[0].typical(), plan.program().program().kernels[step.kernel].shared_bytes};
+}
+
+int moment_parts(PlanBuilder& plan, const Group& group) {
+  return group.row_moments != nullptr ? plan.storage(group.row_moments).parts : 0;
+}
+
 MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const MatmulShape& shape, bool can_stage) {
   // The accessors are written once for nothing, to count their registers.
   KernelWriter scratch(plan);
+  const int depth_width = vector_width(shape.depth, 8);
   const int width = vector_width(shape.columns, 8);
-  return {shape.batch.typical(),
-          std::max<int64_t>(shape.rows.typical(), 1),
-          shape.depth.value(),
-          shape.columns.value(),
-          can_stage,
-          Reader(scratch, group.anchor->inputs[0], {shape.batch, shape.rows, shape.depth}, vector_width(shape.depth, 8))
-                  .registers() *
-              8 / vector_width(shape.depth, 8),
-          Epilogue(scratch, group, width).registers() * 8 / width,
-          group.anchor->inputs[1]->stage != Stage::Call,
-          group.side_result != nullptr};
+  const Reader input(scratch, group.anchor->inputs[0], {shape.batch, shape.rows, shape.depth}, depth_width);
+  const Epilogue output(scratch, group, width);
+  return {.batch = shape.batch.typical(),
+          .rows = std::max<int64_t>(shape.rows.typical(), 1),
+          .depth = shape.depth.value(),
+          .columns = shape.columns.value(),
+          .can_stage = can_stage,
+          .input_registers = input.registers().total() * 8 / depth_width,
+          .column_registers = output.registers().early * 8 / width,
+          .output_registers = output.registers().late * 8 / width,
+          .moment_parts = moment_parts(plan, group),
+          .weights_are_early = group.anchor->inputs[1]->stage != Stage::Call,
+          .writes_moments = group.side_result != nullptr,
+          .before = last_launch(plan)};
 }
 
 void add_constants(Problem& problem, const MatmulTiling& t) {
@@ -115,7 +129,6 @@ void add_constants(Problem& problem, const MatmulTiling& t) {
   problem.constant("kWeightsAreResident", t.weights_are_resident);
   problem.constant("kParts", t.parts);
   problem.constant("kRun", t.run);
-  problem.constant("kFetchesEarly", t.fetches_early);
   problem.constant("kInboxOffset", t.inbox_offset);
   problem.constant("kInboxDisplacedRounds", t.inbox_displaced_rounds);
   problem.constant("kBarrierOffset", t.barrier_offset);
@@ -146,12 +159,19 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   problem.add(fmt::format("using Element = {};", device_type(input->dtype)));
   add_constants(problem, tiling);
   problem.constant("kOutputWidth", width);
+  problem.constant("kEarlyVectors", tiling.early_runs * tiling.run / width);
+  problem.constant("kVectorsAhead", tiling.runs_ahead * tiling.run / width);
+  problem.constant("kMomentParts", moment_parts(plan, group));
+  if (group.row_moments != nullptr) {
+    problem.add(fmt::format("TW_INLINE const float* row_moments() const {{ return {}; }}",
+                            kernel.pointer(plan.storage(group.row_moments).buffer, DType::Float32)));
+  }
   problem.constant("kIsBatched", shape.batch != 1);
   problem.constant("kWeightsAreEarly", described.weights_are_early);
   problem.constant("kWeightsAreReadOnce",
                    described.weights_are_early && row_tiles.typical() <= 4 && plan.program().weights_outgrow_l2());
   problem.constant("kWritesMoments", described.writes_moments);
-  add_sizes(problem, kernel, shape);
+  add_sizes(problem, kernel, group);
   problem.add(fmt::format("TW_INLINE const Element* weights(Index batch) const {{ return {} + batch * {}; }}",
                           kernel.pointer(weights, input->dtype), element_count(std::span(packed->shape).subspan(1))));
   if (tiling.stages_input) {
@@ -167,7 +187,7 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
     problem.add(
         Reader(kernel, padded, {shape.batch, shape.rows, tiling.padded_depth()}, 8).to_struct("Input", input->dtype));
   }
-  problem.add(Epilogue(kernel, group, width, /*quads_share_rows=*/true).to_struct());
+  problem.add(Epilogue(kernel, group, width).to_struct());
   if (described.writes_moments) {
     const auto parts = static_cast<int>(shape.columns.value() / tiling.columns);
     const Buffer buffer = plan.temporary(shape.batch * shape.rows * parts * 2 * byte_size(DType::Float32));
@@ -178,8 +198,9 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
 
   kernel.include("matmul");
   const Size blocks = shape.batch * row_tiles * divide_up(shape.columns.value(), tiling.columns) * tiling.cluster;
+  Launch launch{blocks, tiling.threads, tiling.shared_bytes, tiling.cluster, tiling.resident_blocks};
   kernel.finish("matmul", fmt::format("  const {} p{{arguments}};\n  Matmul(p).run();\n", kernel.add_problem(problem)),
-                {blocks, tiling.threads, tiling.shared_bytes, tiling.cluster, tiling.resident_blocks},
+                launch,
                 fmt::format("{}x{}x{}, {}", shape.batch * shape.rows, shape.columns, shape.depth, tiling.to_string()));
 }
 
@@ -193,7 +214,7 @@ void add_plain_matmul(PlanBuilder& plan, const Group& group) {
   Problem problem;
   problem.add(fmt::format("using Sum = {};", device_type(sum)));
   problem.constant("kWidth", width);
-  add_sizes(problem, kernel, shape);
+  add_sizes(problem, kernel, group);
   problem.add(fmt::format("TW_INLINE Index depth() const {{ return {}; }}", kernel.size(shape.depth)));
   problem.add(Reader(kernel, group.anchor->inputs[0], {shape.batch, shape.rows, shape.depth}, 1).to_struct("Left"));
   problem.add(Reader(kernel, group.anchor->inputs[1], {shape.batch, shape.depth, shape.columns}, 1).to_struct("Right"));

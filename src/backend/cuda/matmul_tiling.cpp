@@ -9,21 +9,30 @@
 namespace tensorweld::cuda {
 namespace {
 
-// Measured on an H100, in cycles and bytes a cycle.
-constexpr double kStagedBandwidth = 48;
-constexpr double kDirectBandwidth = 34;
-constexpr double kL2BandwidthPerMultiprocessor = 22;
-constexpr double kLoadLatency = 600;
-constexpr double kExchangeLatency = 400;
-constexpr double kExchangeBandwidth = 22;
+// Fitted to measurements on an H100, in cycles and bytes a cycle.
+constexpr double kStagedBandwidth = 90;
+constexpr double kDirectBandwidth = 42;
+constexpr double kWeightBandwidth = 54;
+constexpr double kL2BandwidthPerMultiprocessor = 60;
+constexpr double kLoadLatency = 620;
+constexpr double kExchangeLatency = 300;
+constexpr double kExchangeBandwidth = 12;
+constexpr double kCyclesPerResult = 11;
 
-constexpr int kBookkeepingRegisters = 36;
+constexpr int kBookkeepingRegisters = 28;
 constexpr int kMostInputRegisters = 96;
 /// One lane sets up each round's barriers.
 constexpr int kMostEarlyRounds = 32;
 
 int input_bytes(const MatmulTiling& t) { return t.stages_input ? t.row_groups * 64 * t.chunk * 2 : 0; }
 int weight_bytes(const MatmulTiling& t) { return t.depth_groups * t.columns * t.chunk * 2; }
+
+int64_t block_count(const MatmulTiling& t, const MatmulProblem& problem) {
+  return problem.batch * divide_up(problem.rows, int64_t{64} * t.row_groups) * divide_up(problem.columns, t.columns) *
+         t.cluster;
+}
+
+int runs(const MatmulTiling& t) { return t.columns / t.parts / 4 / t.run; }
 
 int inbox_bytes(const MatmulTiling& t) {
   if (t.slices() == 1) return 0;
@@ -71,54 +80,76 @@ bool fit_shared_memory(MatmulTiling& t, int budget, bool may_be_resident) {
 
 bool fit_registers(MatmulTiling& t, const MatmulProblem& problem, int resident_blocks) {
   t.resident_blocks = resident_blocks;
-  int spare = register_limit(t.threads, resident_blocks) - kBookkeepingRegisters - t.columns / 2;
+  const int rows = t.slices() == 1 ? 2 : 1;
+  const int moments = rows * static_cast<int>(divide_up(problem.moment_parts, 8)) * 4;
+  int spare = register_limit(t.threads, resident_blocks) - kBookkeepingRegisters - t.columns / 2 - moments;
   const int per_round = t.stages_input ? 0 : t.chunk / 16 * std::max(problem.input_registers, 4);
   spare -= std::min(t.rounds, 2) * per_round;
-  if (spare < 0) return false;
-  const int results = t.slices() == 1 ? t.columns / 2 : t.columns / t.parts / 4;
-  const int operands = results * problem.output_registers / 8;
-  t.fetches_early = operands <= spare;
-  if (t.fetches_early) spare -= operands;
+  const int per_run = std::max((problem.column_registers + rows * problem.output_registers) * t.run / 8, 1);
+  const int spare_at_end = spare + moments + std::min(t.rounds, 2) * per_round;
+  if (spare < 0 || spare_at_end < per_run / 2) return false;
+  t.early_runs = std::min(runs(t), spare / per_run);
+  t.runs_ahead = std::clamp(spare_at_end / per_run - 1, 1, 4);
+  spare -= t.early_runs * per_run;
   t.ahead =
       t.stages_input ? 1 : std::min({t.rounds, 2 + spare / per_round, std::max(kMostInputRegisters / per_round, 1)});
   return true;
 }
 
+/// The chance that two blocks land on one multiprocessor while another stays idle, which doubles the time.
+///
+/// Blocks start while the kernel before still runs, and go wherever there is most room. Only a kernel before that has
+/// a large block on nearly every multiprocessor spreads them evenly.
+double doubling_chance(int64_t blocks, const Neighbour& before, const Target& target) {
+  const bool is_spread =
+      before.shared_bytes > half_of_shared_memory(target) && 10 * before.blocks >= 9 * target.multiprocessors;
+  double chance = is_spread ? 0.15 : 0.8;
+  return chance * std::min(static_cast<double>(blocks) / target.multiprocessors, 1.0);
+}
+
 double estimate_cycles(const MatmulTiling& t, const MatmulProblem& problem, const Target& target) {
-  const int64_t blocks = problem.batch * divide_up(problem.rows, int64_t{64} * t.row_groups) *
-                         divide_up(problem.columns, t.columns) * t.cluster;
-  const auto turns = static_cast<double>(divide_up(blocks, usable_multiprocessors(target, t.cluster)));
-  const bool shares = t.resident_blocks > 1 && t.shared_bytes <= half_of_shared_memory(target);
+  const int64_t blocks = block_count(t, problem);
+  const int64_t turns = divide_up(blocks, usable_multiprocessors(target, t.cluster));
+  const bool pairs = t.resident_blocks > 1 && t.shared_bytes <= half_of_shared_memory(target);
+  const double load =
+      static_cast<double>(turns) + (pairs && turns % 2 == 1 ? doubling_chance(blocks, problem.before, target) : 0);
+  const auto waves = static_cast<double>(pairs ? divide_up(turns, 2) : turns);
+  const bool starts_early = target.capability >= 90 && t.resident_blocks > 1 &&
+                            fit_together(t.shared_bytes, problem.before.shared_bytes, target);
 
   const double depth = static_cast<double>(t.rounds) * t.depth_groups * t.chunk;
   const double input = 2 * depth * static_cast<double>(std::min<int64_t>(problem.rows, int64_t{64} * t.row_groups));
   const double weights = 2 * depth * t.columns;
-  // The first block's first weights come while the kernel before runs, if there is room beside it.
   const double early_share = t.weights_are_resident ? 1 : static_cast<double>(t.stages) / t.rounds;
-  const double early = problem.weights_are_early && shares && target.capability >= 90 ? 0.7 * weights * early_share : 0;
+  const double early = problem.weights_are_early && starts_early ? 0.6 * weights * early_share : 0;
   const double input_rate =
       t.stages_input ? kStagedBandwidth : kDirectBandwidth * 4 / std::max(problem.input_registers, 4);
-  double streaming = turns * (input / input_rate + weights / kStagedBandwidth) - early / kStagedBandwidth;
-  // Direct loads stall whenever their registers run out.
-  if (!t.stages_input) streaming += turns * 0.5 * kLoadLatency * static_cast<double>(divide_up(t.rounds, t.ahead) - 1);
-  const double l2 = static_cast<double>(blocks) * (input + weights - early / turns) /
+  double streaming = load * (input / input_rate + weights / kWeightBandwidth) - early / kWeightBandwidth;
+  // Loads stall whenever their registers or stages run out.
+  if (!t.stages_input) streaming += waves * 0.8 * kLoadLatency * static_cast<double>(divide_up(t.rounds, t.ahead) - 1);
+  streaming = std::max(streaming,
+                       waves * kLoadLatency * (t.weights_are_resident ? 0.6 : 1.2) * (t.rounds - t.stages) / t.stages);
+  const double l2 = (static_cast<double>(blocks) * (input + weights) - early * target.multiprocessors) /
                     (kL2BandwidthPerMultiprocessor * target.multiprocessors);
 
   // A step of wgmma takes as long as its arithmetic or its reads of shared memory.
   const double step =
       is_hopper(target) ? std::max(t.columns / 2.0, t.stages_input ? (64.0 + t.columns) / 4 : 16) : 8 + 1.2 * t.columns;
-  const double arithmetic = turns * depth / 16 * t.row_groups * step;
+  const double arithmetic = load * depth / 16 * t.row_groups * step;
 
   const double results = t.slices() == 1 ? t.row_groups * t.columns / 2.0 : t.columns / 4.0 / t.parts;
-  double ending = 12 * results + (t.fetches_early ? 0 : kLoadLatency);
+  double ending = kCyclesPerResult * results + 0.3 * kLoadLatency * (runs(t) - t.early_runs) / t.runs_ahead;
   if (t.cluster > 1) ending += kExchangeLatency + inbox_bytes(t) / kExchangeBandwidth;
   if (t.cluster == 1 && t.depth_groups > 1) ending += 100 + inbox_bytes(t) / 64.0;
   if (t.inbox_displaced_rounds == t.rounds) ending += kExchangeLatency;
   // Blocks that share a multiprocessor hide much of each other's start and end.
-  const double edges =
-      (ending + (t.stages_input ? kLoadLatency : 0.8 * kLoadLatency)) * (shares ? 1 + 0.4 * (turns - 1) : turns);
-  return std::max({streaming, l2, arithmetic}) + 0.15 * std::min(streaming, arithmetic) + edges +
-         (shares ? 0 : kLoadLatency);
+  const double edges = (ending + kLoadLatency) * (pairs ? 1 + 0.35 * (load - 1) : load);
+  // A block that leaves the next kernel less room delays that one.
+  const double crowding = t.shared_bytes > exclusive_shared_bytes(target) || t.resident_blocks == 1 ? 350
+                          : pairs                                                                   ? 0
+                                                                                                    : 120;
+  return std::max({streaming, l2, arithmetic}) + 0.15 * std::min(streaming, arithmetic) + edges + crowding +
+         (starts_early ? 0 : 250);
 }
 
 /// Completes a tiling of which the tile and the slices are set.
@@ -151,7 +182,7 @@ std::string MatmulTiling::to_string() const {
   return fmt::format("{}x{} tiles, {}{}, {} rounds of {}, {} {}, {} KiB", 64 * row_groups, columns,
                      stages_input ? "staged" : "direct",
                      slices() > 1 ? fmt::format(", split {}x{}", cluster, depth_groups) : "", rounds, chunk, stages,
-                     weights_are_resident ? "resident" : "in a ring", divide_up(shared_bytes, 1024));
+                     weights_are_resident ? "resident" : "in a ring", shared_bytes / 1024);
 }
 
 MatmulTiling choose_tiling(const MatmulProblem& problem, const Target& target) {
@@ -162,7 +193,7 @@ MatmulTiling choose_tiling(const MatmulProblem& problem, const Target& target) {
   std::vector<MatmulTiling> candidates;
   for (const bool staged : {true, false}) {
     for (const int row_groups : {1, 2, 3}) {
-      for (const int columns : {16, 32, 48, 64, 96, 128, 192, 256}) {
+      for (const int columns : {16, 32, 48, 64, 80, 96, 128, 192, 256}) {
         for (const auto& [cluster, depth_groups] : splits) {
           if (staged && (!problem.can_stage || depth_groups > 1)) continue;
           if (row_groups * depth_groups > 4 || (row_groups > 1 && problem.rows <= 64 * (row_groups - 1))) continue;
@@ -170,6 +201,11 @@ MatmulTiling choose_tiling(const MatmulProblem& problem, const Target& target) {
           // All of shared memory is worth a try only where half of it does not hold everything.
           const std::optional<MatmulTiling> half = complete(outline, problem, target, true);
           if (half) candidates.push_back(*half);
+          if (half && target.capability >= 90 && block_count(*half, problem) <= target.multiprocessors) {
+            MatmulTiling& padded = candidates.emplace_back(*half);
+            padded.shared_bytes = exclusive_shared_bytes(target);
+            padded.cycles = estimate_cycles(padded, problem, target);
+          }
           if (half && half->weights_are_resident) continue;
           if (const auto whole = complete(outline, problem, target, false)) candidates.push_back(*whole);
         }

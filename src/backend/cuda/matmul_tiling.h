@@ -7,17 +7,26 @@
 
 namespace tensorweld::cuda {
 
+/// The launch before, whose blocks are still resident when this one's start.
+struct Neighbour {
+  int64_t blocks = 0;
+  int shared_bytes = 0;
+};
+
 struct MatmulProblem {
   int64_t batch, rows, depth, columns;
   /// Whether the copy engine can bring the input.
   bool can_stage;
   /// The registers that direct code fills to get 8 values of the input.
   int input_registers;
-  /// The registers that the epilogue's operands fill for 8 results.
-  int output_registers;
+  /// The registers that the epilogue's operands fill for 8 results: those that all rows share, and the others.
+  int column_registers, output_registers;
+  /// Of the Moments that the epilogue reads.
+  int moment_parts;
   bool weights_are_early;
   /// Then the tiles' columns must divide the product's.
   bool writes_moments;
+  Neighbour before;
 };
 
 struct MatmulTiling {
@@ -35,8 +44,8 @@ struct MatmulTiling {
   int parts;
   /// The neighbouring columns that a lane ends with.
   int run;
-  /// Whether the epilogue's operands are loaded before the product.
-  bool fetches_early;
+  /// The runs whose epilogue operands are loaded before the product, and how far the other loads run ahead.
+  int early_runs, runs_ahead;
 
   /// The inbox may lie over the first rounds' operands.
   int inbox_offset, inbox_displaced_rounds;

@@ -44,7 +44,7 @@ MatvecTiling choose_tiling(const MatvecProblem& problem, const Target& target) {
         const auto blocks = static_cast<double>(
             divide_up(divide_up(problem.columns, int64_t{groups} * columns), target.multiprocessors));
         const auto instructions = static_cast<double>(
-            problem.rows * (loads * turns * (16 * columns + 6 * problem.input_registers) + 8 * columns) + 60);
+            problem.rows * (loads * turns * (16 * columns + 14 * problem.input_registers) + 8 * columns) + 60);
         candidates.push_back({lanes, groups, columns, loads, turns,
                               (1 + blocks * threads / kWarpgroup) * instructions +
                                   kTurnCycles * (turns - 1) * std::max(blocks / 4, 1.0)});
@@ -74,7 +74,7 @@ void add_matvec(PlanBuilder& plan, const Group& group) {
   Reader input(kernel, padded(group.anchor->inputs[0]), {1, rows, depth}, vector);
   const int width = least_epilogue_width(group);
   const MatvecTiling t = choose_tiling(
-      {rows, depth / vector, shape.columns.value(), std::max(input.registers(), 4), width}, plan.target());
+      {rows, depth / vector, shape.columns.value(), std::max(input.registers().total(), 4), width}, plan.target());
 
   Problem problem;
   problem.add(fmt::format("using Element = {};", device_type(dtype)));
@@ -87,9 +87,8 @@ void add_matvec(PlanBuilder& plan, const Group& group) {
   problem.constant("kTurns", t.turns);
   problem.constant("kWidth", width);
   problem.constant("kWeightsAreReadOnce", plan.program().weights_outgrow_l2());
-  problem.constant("kMeasuresInput", group.input_moments != nullptr);
-  problem.constant("kCentresInput", group.input_moments != nullptr && group.input_moments->as<op::Moments>()->centred);
-  add_sizes(problem, kernel, shape);
+  problem.constant("kMeasuresInput", group.row_moments != nullptr);
+  add_sizes(problem, kernel, group);
   problem.add(fmt::format("TW_INLINE const Element* weights() const {{ return {}; }}",
                           kernel.pointer(dense_buffer(plan, weights), dtype)));
   problem.add(input.to_struct("Input"));
@@ -99,7 +98,6 @@ void add_matvec(PlanBuilder& plan, const Group& group) {
   const int totals = t.threads() / std::min(t.lanes, kWarp) * static_cast<int>(rows) * (t.columns + 2);
   Launch launch{divide_up(shape.columns.value(), int64_t{t.groups} * t.columns), t.threads(), totals * 4};
   launch.resident_blocks = 2;
-  launch.hands_over_at_start = true;
   kernel.finish("matvec", fmt::format("  const {} p{{arguments}};\n  Matvec(p).run();\n", kernel.add_problem(problem)),
                 launch,
                 fmt::format("{}x{}x{}, {} groups of {} lanes take {} columns in {}x{} loads", rows, shape.columns,

@@ -35,7 +35,8 @@ int ProgramBuilder::fault(const std::string& message) {
 }
 
 int ProgramBuilder::add_kernel(Kernel kernel) {
-  const auto [entry, is_new] = kernels_.try_emplace(kernel.source, static_cast<int>(program_.kernels.size()));
+  const auto [entry, is_new] = kernels_.try_emplace(fmt::format("{} {}", kernel.shared_bytes, kernel.source),
+                                                    static_cast<int>(program_.kernels.size()));
   if (is_new) program_.kernels.push_back(std::move(kernel));
   return entry->second;
 }

@@ -184,7 +184,8 @@ Graph fold_normalizations(const Graph& graph, const Target& target) {
 }
 
 Graph split_long_reductions(const Graph& graph, const Target& target) {
-  constexpr int64_t kElementsPerBlock = 16384;
+  constexpr int64_t kElementsPerBlock = 8192;
+  constexpr int64_t kWindowsPerBlock = 1024;
   return rewrite(graph, [&](Rewriter& r, Value old) -> Value {
     const auto* reduce = old->as<op::Reduce>();
     if (reduce == nullptr || reduce->axes != axes_from(reduce->axes[0], static_cast<int>(reduce->axes.size())))
@@ -192,14 +193,18 @@ Graph split_long_reductions(const Graph& graph, const Target& target) {
     const Size extent = reduced_extent(*old);
     const Size outer = element_count(std::span(old->shape).first(reduce->axes[0]));
     const Size inner = element_count(std::span(old->shape).subspan(reduce->axes[0]));
-    // A block takes neighbouring results together, to read whole sectors.
-    const int64_t together = std::clamp<int64_t>(inner.typical(), 1, 32);
-    const int64_t blocks = old->elements().typical() / together;
-    if (!extent.is_constant() || extent.value() * together <= 2 * kElementsPerBlock ||
-        blocks >= target.multiprocessors / 2) {
+    if (!extent.is_constant()) return nullptr;
+    // A block takes neighbouring results together, to read whole sectors, or whole lines where it reads windows.
+    const bool is_windowed = follows_window(old->inputs[0]);
+    const int64_t together = std::clamp<int64_t>(inner.typical(), 1, is_windowed ? 128 : 32);
+    const int64_t blocks = std::max<int64_t>(old->elements().typical() / together, 1);
+    const int64_t per_block = is_windowed ? kWindowsPerBlock : kElementsPerBlock;
+    if (extent.value() * together <= (is_windowed ? 2 : 4) * per_block ||
+        blocks >= target.multiprocessors / (is_windowed ? 1 : 2))
       return nullptr;
-    }
-    int64_t parts = std::min(2 * extent.value() * together / kElementsPerBlock, int64_t{4} * target.multiprocessors);
+    const int64_t wanted =
+        std::min(extent.value() * together / per_block, std::max<int64_t>(2 * target.multiprocessors / blocks, 2));
+    int64_t parts = wanted + (wanted < 16 ? 2 : wanted / 8);
     while (extent.value() % parts != 0) --parts;
     if (parts == 1) return nullptr;
     Value x = r.reshape(r[old->inputs[0]], {outer, parts, extent.value() / parts, inner});

@@ -1,9 +1,9 @@
-// Attention on the tensor cores. A warpgroup takes 64 queries of one head through the keys, kKeys at a time, with a
+// Attention on the tensor cores. A warpgroup takes 64 queries of one head through the keys, a tile at a time, with a
 // running softmax. The scores' fragments are those of a left operand, so the probabilities never leave the registers.
 //
 // P gives:
 //   Element, kKeySize, kValueSize, kHeadsPerKey, kScale, kCausal, heads(), queries(), keys()
-//   kQueryGroups, kKeys, kStages; kCluster, which is 2 where two blocks share out the keys
+//   kQueryGroups, kKeys, kStages; kCluster or kKeyGroups, which is 2 where two blocks or warpgroups share out the keys
 //   query_map(), key_map() and value_map() on Hopper; elsewhere query(), key() and value() give the address of a line
 //   output(batch, head, query), the address of a line
 //   if kMaskWidth is not 0: the accessor Mask (batch, head, query, key) of that width, and kMaskIsAdded
@@ -37,33 +37,27 @@ class Attention {
   TW_INLINE void run() {
     const Feed feed(p_, part_);
     feed.set_up();
-    inbox_.expect(kSlots * kReaders);
+    inbox_.expect(kSlots * Feed::kThreads);
     sync_block();
     inbox_.open();
     follow_previous_kernel();
     if constexpr (Feed::kHasOwnWarp) {
-      if (warp_ == 4 * P::kQueryGroups) {
+      if (warp_ == Feed::kThreads / kWarp) {
         feed.run();
-        return inbox_.wait_until_all_are_open();
+        inbox_.wait_until_all_are_open();
+        if (P::kKeyGroups > 1) inbox_.collect(false);
+        return;
       }
     }
 
     Masks masks;
-    if (part_.tiles > 0) fetch_masks(masks, part_.first_key);
+    if (part_.tiles > 0) fetch_masks(masks, part_.first_key + first_line());
     feed.acquire_queries();
-    uint32_t queries[4 * kKeySteps];
-    TW_EACH(step, kKeySteps) {
-      uint32_t fragment[4];
-      load_matrices<false>(
-          fragment, shared_address(shared_memory()) +
-                        Swizzled<Feed::kQueries>::offset(16 * warp_ + lane_index() % 16, 2 * step + lane_index() / 16));
-      TW_EACH(i, 4) queries[4 * step + i] = fragment[i];
-    }
     for (int tile = 0; tile < part_.tiles; ++tile) {
-      const Index first_key = part_.first_key + tile * P::kKeys;
+      const Index first_key = part_.first_key + tile * P::kKeys + first_line();
       float scores[kScores];
       feed.acquire_keys(tile);
-      score(scores, queries, tile);
+      score(scores, tile);
       hide(scores, masks, first_key);
       if (tile + 1 < part_.tiles) fetch_masks(masks, first_key + P::kKeys);
       mix(scores, feed, tile);
@@ -75,9 +69,9 @@ class Attention {
  private:
   using Feed = AttentionFeed<P>;
   using Tile = Swizzled<P::kKeys>;
-  static constexpr int kReaders = kWarpgroup * P::kQueryGroups;
+  static constexpr int kOwnKeys = P::kKeys / P::kKeyGroups;
   static constexpr int kKeySteps = divide_up(P::kKeySize, 16);
-  static constexpr int kScores = P::kKeys / 2;
+  static constexpr int kScores = kOwnKeys / 2;
   static constexpr int kColumns = 16 * divide_up(P::kValueSize, 16);
   static constexpr int kSlots = kColumns / 16 + 1;
   static constexpr int kMaskWidth = greatest(P::kMaskWidth, 1);
@@ -88,7 +82,10 @@ class Attention {
   // Element i of a fragment lies in this half of the warp's rows, and in this column.
   static TW_INLINE constexpr int half_of(int i) { return i / 2 % 2; }
   static TW_INLINE int column_of(int i) { return i / 4 * 8 + 2 * lane_in_quad() + i % 2; }
-  TW_INLINE Index query(int half) const { return part_.first_query + 16 * warp_ + 8 * half + quad_index(); }
+  TW_INLINE int row_warp() const { return warp_ % (4 * P::kQueryGroups); }
+  TW_INLINE int key_group() const { return P::kKeyGroups == 1 ? 0 : warp_ / (4 * P::kQueryGroups); }
+  TW_INLINE int first_line() const { return key_group() * kOwnKeys; }
+  TW_INLINE Index query(int half) const { return part_.first_query + 16 * row_warp() + 8 * half + quad_index(); }
 
   TW_INLINE void fetch_masks([[maybe_unused]] Masks& masks, [[maybe_unused]] Index first_key) const {
     if constexpr (P::kMaskWidth > 0) {
@@ -102,12 +99,21 @@ class Attention {
     }
   }
 
-  TW_INLINE void score(float (&scores)[kScores], uint32_t (&queries)[4 * kKeySteps], int tile) const {
-    pin_all(queries);
+  // The queries stay in shared memory. ptxas 13.0 can overwrite registers that a wgmma reads on every turn of a loop.
+  TW_INLINE void score(float (&scores)[kScores], int tile) const {
+    using Queries = Swizzled<Feed::kQueries>;
+    const uint32_t base = matrix_address(shared_memory());
+    const uint32_t keys = base + Feed::keys(tile) + first_line() * 128;
     begin_products();
     TW_EACH(step, kKeySteps) {
-      multiply<T, P::kKeys, Tile>(scores, queries + 4 * step, matrix_address(shared_memory()) + Feed::keys(tile), 0,
-                                  2 * step, step > 0);
+#if TW_CAPABILITY == 90
+      multiply_shared<T, kOwnKeys, Queries, Tile>(scores, base + row_warp() / 4 * 64 * 128, keys, 2 * step, step > 0);
+#else
+      uint32_t queries[4];
+      load_matrices<false>(queries,
+                           base + Queries::offset(16 * row_warp() + lane_index() % 16, 2 * step + lane_index() / 16));
+      multiply<T, kOwnKeys, Tile>(scores, queries, keys, 0, 2 * step, step > 0);
+#endif
     }
     commit_products();
     wait_for_products<0>();
@@ -128,8 +134,8 @@ class Attention {
         }
       }
     }
-    const bool overhangs = p_.keys() % P::kKeys != 0 && first_key + P::kKeys > p_.keys();
-    if (!overhangs && !(P::kCausal && first_key + P::kKeys > part_.first_query + 16 * warp_)) return;
+    const bool overhangs = p_.keys() % P::kKeys != 0 && first_key + kOwnKeys > p_.keys();
+    if (!overhangs && !(P::kCausal && first_key + kOwnKeys > part_.first_query + 16 * row_warp())) return;
     TW_EACH(i, kScores) {
       const Index end = P::kCausal ? least(p_.keys(), query(half_of(i)) + 1) : p_.keys();
       if (column_of(i) >= end - first_key) scores[i] = -kInfinity;
@@ -169,8 +175,8 @@ class Attention {
     pin_all(probabilities);
     pin_all(mixed_);
     begin_products();
-    const uint32_t values = matrix_address(shared_memory()) + Feed::values(tile);
-    TW_EACH(step, P::kKeys / 16) {
+    const uint32_t values = matrix_address(shared_memory()) + Feed::values(tile) + first_line() * 128;
+    TW_EACH(step, kOwnKeys / 16) {
       const uint32_t* a = probabilities + 4 * step;
       TW_EACH(panel, kColumns / 64)
       multiply<T, 64, Tile, true>(mixed_ + 32 * panel, a, values, 16 * step, 8 * panel, true);
@@ -191,27 +197,31 @@ class Attention {
 
   TW_INLINE void finish() {
     TW_EACH(half, 2) totals_[half] = across_lanes<Sum, 4>(totals_[half]);
-    if constexpr (P::kCluster == 1) {
+    if constexpr (P::kCluster * P::kKeyGroups == 1) {
       TW_EACH(half, 2) store(half, totals_[half], [&](int i) { return mixed(half, i); });
     } else {
-      // Each of the two blocks finishes one half of the rows.
-      const int other = 1 - rank_;
+      // Each of the two that shared out the keys finishes one half of the rows.
+      static_assert(P::kCluster * P::kKeyGroups == 2);
+      const int own = rank_ + key_group();
+      const int other = 1 - own;
+      const int block = P::kCluster == 2 ? other : 0;
+      const int partner = (thread_index() + Feed::kThreads / P::kKeyGroups) % Feed::kThreads;
       const auto pick = [](const float(&pair)[2], int half) { return half == 0 ? pair[0] : pair[1]; };
       inbox_.wait_until_all_are_open();
-      inbox_.post(other, thread_index(), {pick(peaks_, other), pick(totals_, other), 0, 0});
+      inbox_.post(block, partner, {pick(peaks_, other), pick(totals_, other), 0, 0});
       TW_EACH(four, kSlots - 1) {
         Vec<float, 4> values;
         TW_EACH(i, 4) values.set(i, mixed(other, 4 * four + i));
-        inbox_.post(other, (four + 1) * kReaders + thread_index(), values);
+        inbox_.post(block, (four + 1) * Feed::kThreads + partner, values);
       }
       inbox_.collect(true);
-      const Vec<float, 4> theirs = inbox_.take(thread_index());
-      const float common = origin(math::maximum(pick(peaks_, rank_), theirs[0]));
-      const float own_share = exp2_fast((pick(peaks_, rank_) - common) * kExponentScale);
-      const float their_share = exp2_fast((theirs[0] - common) * kExponentScale);
-      store(rank_, pick(totals_, rank_) * own_share + theirs[1] * their_share, [&](int i) {
-        return mixed(rank_, i) * own_share + inbox_.take((i / 4 + 1) * kReaders + thread_index())[i % 4] * their_share;
-      });
+      Vec<float, 4> theirs[kSlots];
+      TW_EACH(slot, kSlots) theirs[slot] = inbox_.take(slot * Feed::kThreads + thread_index());
+      const float common = origin(math::maximum(pick(peaks_, own), theirs[0][0]));
+      const float own_share = exp2_fast((pick(peaks_, own) - common) * kExponentScale);
+      const float their_share = exp2_fast((theirs[0][0] - common) * kExponentScale);
+      store(own, pick(totals_, own) * own_share + theirs[0][1] * their_share,
+            [&](int i) { return mixed(own, i) * own_share + theirs[i / 4 + 1][i % 4] * their_share; });
     }
   }
 

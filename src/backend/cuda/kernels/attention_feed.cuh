@@ -15,6 +15,7 @@ struct AttentionPart {
 
 template <class P>
 struct AttentionLayout {
+  static constexpr int kThreads = kWarpgroup * P::kQueryGroups * P::kKeyGroups;
   static constexpr int kQueries = 64 * P::kQueryGroups;
   static constexpr int kKeyPanels = divide_up(P::kKeySize, 64);
   static constexpr int kValuePanels = divide_up(P::kValueSize, 64);
@@ -40,12 +41,12 @@ class AttentionFeed : public AttentionLayout<P> {
 
   /// The block must synchronise after this.
   TW_INLINE void set_up() const {
-    if (thread_index() != kWarpgroup * P::kQueryGroups) return;
+    if (thread_index() != Layout::kThreads) return;
     barrier_init(queries_full(), 1);
     TW_EACH(stage, P::kStages) {
       barrier_init(keys_full(stage), 1);
       barrier_init(values_full(stage), 1);
-      barrier_init(spent(stage), 4 * P::kQueryGroups);
+      barrier_init(spent(stage), Layout::kThreads / kWarp);
     }
     publish_barriers();
     prefetch_map(p_.query_map());
@@ -143,7 +144,7 @@ class AttentionFeed : public AttentionLayout<P> {
   template <int kSize, int kLines, class Line>
   TW_INLINE void copy(int offset, Index first, Index count, const Line& line_at) const {
     constexpr int kCells = 2 * divide_up(kSize, 16);
-    constexpr int kThreads = kWarpgroup * P::kQueryGroups;
+    constexpr int kThreads = Layout::kThreads;
     TW_EACH(i, divide_up(kLines * kCells, kThreads)) {
       const int line = (i * kThreads + thread_index()) / kCells;
       const int cell = (i * kThreads + thread_index()) % kCells;

@@ -5,56 +5,81 @@
 
 namespace tensorweld {
 
-/// Runs the epilogue on `kColumns` columns of one row for each quad: a slab of 8 rows for the warp.
-template <class P, int kColumns>
+/// Runs the epilogue on `kColumns` columns of `kRows` rows, 8 apart, for each quad.
+///
+/// The operands of the first kEarlyVectors vectors are loaded before the product. The others' loads run a few vectors
+/// ahead of their use, in the registers that finished sums leave free.
+template <class P, int kRows, int kColumns>
 class Finisher {
  public:
   using Index = typename P::Index;
-  static constexpr int kValues = kColumns / 4;
 
   TW_INLINE Finisher(Index batch, Index row, Index first_column)
       : batch_(batch), row_(row), first_column_(first_column) {}
 
-  TW_INLINE void prepare(const P& p) {
-    if (P::kFetchesEarly) TW_EACH(i, kVectors) prepare(p, i);
-  }
+  TW_INLINE void prepare(const P& p) { TW_EACH(i, kEarly) prepare(p, i); }
   TW_INLINE void fetch(const P& p) {
-    if (P::kFetchesEarly) TW_EACH(i, kVectors) outputs_[i].fetch(p);
+    if constexpr (kReadsMoments) {
+      TW_EACH(r, kRows)
+      parts_[r] = Parts::of_row(p.row_moments() + (batch_ * p.rows() + inside_row(p, r)) * 2 * P::kMomentParts, true);
+    }
+    TW_EACH(i, kEarly) TW_EACH(r, kRows) outputs_[i][r].fetch(p);
+  }
+  /// Work that needs no sums, for while they are still on their way.
+  TW_INLINE void anticipate([[maybe_unused]] const P& p) {
+    if constexpr (kReadsMoments) TW_EACH(r, kRows) moments_[r] = parts_[r].merge(P::kEpsilon, P::kCentred);
   }
 
-  TW_INLINE void finish(const P& p, const float (&sums)[kValues]) {
-    float stored[kValues];
+  /// `sum(r, i)` gives the lane's `i`th value of a row.
+  template <class SumOf>
+  TW_INLINE void finish(const P& p, const SumOf& sum) {
+    TW_UNROLL for (int i = kEarly; i < kAhead; ++i) load(p, i);
+    RunningMoments running[kRows];
     TW_EACH(i, kVectors) {
-      // A large tile has no registers to spare, so it fetches a few vectors at a time.
-      if (!P::kFetchesEarly && i % 4 == 0) {
-        TW_EACH(j, least(4, kVectors - i)) prepare(p, i + j), outputs_[i + j].fetch(p);
+      if (i + kAhead < kVectors) load(p, i + kAhead);
+      TW_EACH(r, kRows) {
+        Vec<float, kWidth> product;
+        TW_EACH(j, kWidth) product.set(j, sum(r, i * kWidth + j));
+        const bool valid = row(r) < p.rows() && (p.columns() % P::kColumns == 0 || column(i) < p.columns());
+        [[maybe_unused]] const auto values = outputs_[i][r].finish(p, product, valid, moments_[r]);
+        if constexpr (P::kWritesMoments) TW_EACH(j, kWidth) running[r].add(widen(values[j]), i == 0 && j == 0);
       }
-      Vec<float, kWidth> product;
-      TW_EACH(j, kWidth) product.set(j, sums[i * kWidth + j]);
-      [[maybe_unused]] const auto values = outputs_[i].finish(p, product, row_ < p.rows() && column(i) < p.columns());
-      if constexpr (P::kWritesMoments) TW_EACH(j, kWidth) stored[i * kWidth + j] = widen(values[j]);
     }
     if constexpr (P::kWritesMoments) {
-      const Vec<float, 2> part = moments_of_quad(stored);
-      const Index place = (batch_ * p.rows() + row_) * (p.columns() / kColumns) + first_column_ / kColumns;
-      if (row_ < p.rows() && lane_in_quad() == 0) write(p.moments() + 2 * place, part);
+      TW_EACH(r, kRows) {
+        const Vec<float, 2> part = running[r].of_quad(kColumns / 4);
+        const Index place = (batch_ * p.rows() + row(r)) * (p.columns() / kColumns) + first_column_ / kColumns;
+        if (row(r) < p.rows() && lane_in_quad() == 0) write(p.moments() + 2 * place, part);
+      }
     }
   }
 
  private:
   static constexpr int kWidth = P::kOutputWidth;
-  static constexpr int kVectors = kValues / kWidth;
+  static constexpr int kVectors = kColumns / 4 / kWidth;
+  static constexpr int kEarly = least(P::kEarlyVectors, kVectors);
+  static constexpr int kAhead = least(greatest(kEarly, P::kVectorsAhead), kVectors);
+  static constexpr bool kReadsMoments = P::kMomentParts > 0;
+  using Parts = MomentParts<greatest(P::kMomentParts, 1), 4>;
 
+  TW_INLINE Index row(int r) const { return row_ + 8 * r; }
+  TW_INLINE Index inside_row(const P& p, int r) const { return least(row(r), p.rows() - 1); }
   TW_INLINE Index column(int vector) const {
     return first_column_ + (vector * kWidth / P::kRun * 4 + lane_in_quad()) * P::kRun + vector * kWidth % P::kRun;
   }
   TW_INLINE void prepare(const P& p, int vector) {
     const Index inside = p.columns() % P::kColumns == 0 ? column(vector) : least(column(vector), p.columns() - kWidth);
-    outputs_[vector].prepare(p, batch_, least(row_, p.rows() - 1), inside);
+    TW_EACH(r, kRows) outputs_[vector][r].prepare(p, batch_, inside_row(p, r), inside);
+  }
+  TW_INLINE void load(const P& p, int vector) {
+    prepare(p, vector);
+    TW_EACH(r, kRows) outputs_[vector][r].fetch(p);
   }
 
   Index batch_, row_, first_column_;
-  typename P::Output outputs_[kVectors];
+  Parts parts_[kRows];
+  Vec<float, 2> moments_[kRows];
+  typename P::Output outputs_[kVectors][kRows];
 };
 
 }  // namespace tensorweld

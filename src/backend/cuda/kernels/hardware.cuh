@@ -283,8 +283,10 @@ TW_INLINE void pin(uint32_t& value) { asm volatile("" : "+r"(value)); }
 #define TW_NAMES_16 TW_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define TW_NAMES_24 TW_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define TW_NAMES_32 TW_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
-#define TW_NAMES_48 TW_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define TW_NAMES_64 TW_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define TW_NAMES_40 TW_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define TW_NAMES_48 TW_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define TW_NAMES_56 TW_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define TW_NAMES_64 TW_NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define TW_NAMES_96 TW_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
   ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define TW_NAMES_128 TW_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
@@ -293,8 +295,10 @@ TW_INLINE void pin(uint32_t& value) { asm volatile("" : "+r"(value)); }
 #define TW_SUMS_16 TW_SUMS_8, TW_EIGHT(8)
 #define TW_SUMS_24 TW_SUMS_16, TW_EIGHT(16)
 #define TW_SUMS_32 TW_SUMS_24, TW_EIGHT(24)
-#define TW_SUMS_48 TW_SUMS_32, TW_EIGHT(32), TW_EIGHT(40)
-#define TW_SUMS_64 TW_SUMS_48, TW_EIGHT(48), TW_EIGHT(56)
+#define TW_SUMS_40 TW_SUMS_32, TW_EIGHT(32)
+#define TW_SUMS_48 TW_SUMS_40, TW_EIGHT(40)
+#define TW_SUMS_56 TW_SUMS_48, TW_EIGHT(48)
+#define TW_SUMS_64 TW_SUMS_56, TW_EIGHT(56)
 #define TW_SUMS_96 TW_SUMS_64, TW_EIGHT(64), TW_EIGHT(72), TW_EIGHT(80), TW_EIGHT(88)
 #define TW_SUMS_128 TW_SUMS_96, TW_EIGHT(96), TW_EIGHT(104), TW_EIGHT(112), TW_EIGHT(120)
 #define TW_WGMMA(type, n, sums, add_at) \
@@ -316,7 +320,9 @@ TW_INLINE void pin(uint32_t& value) { asm volatile("" : "+r"(value)); }
   TW_SHAPE(form, 32, 16, 16, 17, 18, 19, 20, 21, 22) \
   TW_SHAPE(form, 48, 24, 24, 25, 26, 27, 28, 29, 30) \
   TW_SHAPE(form, 64, 32, 32, 33, 34, 35, 36, 37, 38) \
+  TW_SHAPE(form, 80, 40, 40, 41, 42, 43, 44, 45, 46) \
   TW_SHAPE(form, 96, 48, 48, 49, 50, 51, 52, 53, 54) \
+  TW_SHAPE(form, 112, 56, 56, 57, 58, 59, 60, 61, 62) \
   TW_SHAPE(form, 128, 64, 64, 65, 66, 67, 68, 69, 70) \
   TW_SHAPE(form, 192, 96, 96, 97, 98, 99, 100, 101, 102) \
   TW_SHAPE(form, 256, 128, 128, 129, 130, 131, 132, 133, 134) \

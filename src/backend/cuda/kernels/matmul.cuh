@@ -10,6 +10,7 @@
 //   Element, Index, rows(), columns(), weights(batch)
 //   Input (batch, row, k) if direct; input_map() and copy_input(batch, row, k, address, barrier) if staged
 //   Output (batch, row, column), and moments() if kWritesMoments
+//   row_moments(), kEpsilon and kCentred if the epilogue reads Moments in kMomentParts parts
 #pragma once
 
 #include "backend/cuda/kernels/finisher.cuh"
@@ -73,23 +74,19 @@ class Matmul {
   }
 
   TW_INLINE void run_whole(const Feed& feed) {
-    Finisher<P, P::kColumns> halves[2] = {{batch_, own_row(0), first_column_}, {batch_, own_row(1), first_column_}};
-    multiply_tile(feed, halves, true);
-    TW_EACH(half, 2) {
-      float sums[P::kColumns / 4];
-      TW_EACH(i, P::kColumns / 4) sums[i] = sum(half, i);
-      halves[half].finish(p_, sums);
-    }
+    Finisher<P, 2, P::kColumns> finisher(batch_, own_row(0), first_column_);
+    multiply_tile(feed, finisher, true);
+    finisher.finish(p_, [&](int half, int i) { return sum(half, i); });
   }
 
   TW_INLINE void run_shared(const Feed& feed) {
     constexpr int kFours = kPieceColumns / 16;
     const bool finishes = warp_ * P::kCluster + rank_ < kPieces;
     const int own = least(warp_ * P::kCluster + rank_, kPieces - 1);
-    Finisher<P, kPieceColumns> piece[1] = {
-        {batch_, first_row_ + own / P::kParts * 8 + quad_index(), first_column_ + own % P::kParts * kPieceColumns}};
+    Finisher<P, 1, kPieceColumns> finisher(batch_, first_row_ + own / P::kParts * 8 + quad_index(),
+                                           first_column_ + own % P::kParts * kPieceColumns);
     if (P::kInboxDisplacedRounds == 0) inbox_.open();
-    multiply_tile(feed, piece, finishes);
+    multiply_tile(feed, finisher, finishes);
     if (P::kInboxDisplacedRounds == P::kRounds) inbox_.open();
 
     const auto slot = [](int warp, int slice, int four) {
@@ -109,18 +106,18 @@ class Matmul {
       const Vec<float, 4> values = inbox_.take(slot(warp_, slice, four));
       TW_EACH(i, 4) sums[4 * four + i] = slice == 0 ? values[i] : sums[4 * four + i] + values[i];
     }
-    piece[0].finish(p_, sums);
+    finisher.finish(p_, [&](int /*row*/, int i) { return sums[i]; });
   }
 
-  /// Leaves this warpgroup's share of the product in `sums_`, and the finishers' operands in their registers.
-  template <class F, int kFinishers>
-  TW_INLINE void multiply_tile(const Feed& feed, F (&finishers)[kFinishers], bool finishes) {
+  /// Leaves this warpgroup's share of the product in `sums_`, and the finisher's operands in its registers.
+  template <class F>
+  TW_INLINE void multiply_tile(const Feed& feed, F& finisher, bool finishes) {
     DirectInput inputs[P::kAhead];
     TW_EACH(round, P::kAhead) prepare(inputs[round], round);
-    if (finishes) TW_EACH(i, kFinishers) finishers[i].prepare(p_);
+    if (finishes) finisher.prepare(p_);
     follow_previous_kernel();
     TW_EACH(round, P::kAhead) fetch(inputs[round]);
-    if (finishes) TW_EACH(i, kFinishers) finishers[i].fetch(p_);
+    if (finishes) finisher.fetch(p_);
 
     // Short loops unroll whole, which turns the index arithmetic of each round into constants.
     constexpr int kTurn = P::kRounds <= 16 || P::kWeightsAreResident ? P::kRounds : P::kAhead;
@@ -145,6 +142,7 @@ class Matmul {
         }
       }
     }
+    if (finishes) finisher.anticipate(p_);
     wait_for_products<0>();
     pin_all(sums_);
   }
@@ -174,7 +172,7 @@ class Matmul {
       feed.acquire(round);
       begin_products();
       TW_EACH(step, P::kChunk / 16)
-      multiply_shared<T, P::kColumns, Weights>(sums_, rows, weights, 2 * step, round > 0 || step > 0);
+      multiply_shared<T, P::kColumns, Swizzled<64>, Weights>(sums_, rows, weights, 2 * step, round > 0 || step > 0);
 #endif
     } else {
       uint32_t a[8 * kLoads];

@@ -4,7 +4,7 @@
 // turns of kLoads vectors a thread. The first turn's weights are in registers before the kernel before has ended.
 //
 // P also gives Element, kRows, kDepth, kWidth, columns(), weights(), and the accessors Input (0, row, k) and
-// Output (0, row, column). If kMeasuresInput, Output::finish also takes the mean and variance of the input's row.
+// Output (0, row, column). If kMeasuresInput, it finds the Moments of each row, by kEpsilon and kCentred.
 #pragma once
 
 #include "backend/cuda/kernels/moments.cuh"
@@ -77,9 +77,10 @@ class Matvec {
       const float spread = total<2 * P::kRows>(measures, 0, 2 * row + 1) * (1.F / P::kDepth);
       float pivot = 0;
       TW_EACH(i, P::kRows) pivot = i == row ? pivots_[i] : pivot;
-      output.finish(p_, product, true, pivot + offset, spread - offset * offset);
+      output.finish(p_, product, true,
+                    finish_moments(pivot + offset, spread - offset * offset, P::kEpsilon, P::kCentred));
     } else {
-      output.finish(p_, product, true);
+      output.finish(p_, product, true, {});
     }
   }
 
@@ -90,7 +91,7 @@ class Matvec {
   static constexpr int kLanesInWarp = least(P::kLanes, kWarp);
   static constexpr int kWarps = P::kLanes / kLanesInWarp;
   // Distances from the row's first value keep a one-pass variance right under a large mean.
-  static constexpr bool kPivots = P::kMeasuresInput && P::kCentresInput;
+  static constexpr bool kPivots = P::kMeasuresInput && P::kCentred;
 
   TW_INLINE int k_of(int turn, int load) const { return ((turn * P::kLoads + load) * P::kLanes + lane_) * kVector; }
   TW_INLINE bool inside(int turn, int load) const {

@@ -10,17 +10,28 @@ TW_INLINE Vec<float, 2> finish_moments(float mean, float variance, float epsilon
   return {centred ? mean : 0, math::rsqrt((centred ? variance : variance + mean * mean) + epsilon)};
 }
 
-/// The mean and variance of the values that a quad holds. Two passes keep the variance right under a large mean.
-template <int kCount>
-TW_INLINE Vec<float, 2> moments_of_quad(const float (&values)[kCount]) {
-  constexpr float kShare = 1.F / (4 * kCount);
-  float sums[2] = {};
-  TW_EACH(i, kCount) sums[i % 2] += values[i];
-  const float mean = across_lanes<Sum, 4>(sums[0] + sums[1]) * kShare;
-  float squares[2] = {};
-  TW_EACH(i, kCount) squares[i % 2] += (values[i] - mean) * (values[i] - mean);
-  return {mean, across_lanes<Sum, 4>(squares[0] + squares[1]) * kShare};
-}
+/// Sums of distances from a lane's first value, which keep a one-pass variance right under a large mean.
+class RunningMoments {
+ public:
+  TW_INLINE void add(float value, bool is_first) {
+    if (is_first) pivot_ = value;
+    const float distance = value - pivot_;
+    sum_ += distance;
+    squares_ += distance * distance;
+  }
+
+  /// The mean and variance over a quad whose lanes each had `count` values.
+  TW_INLINE Vec<float, 2> of_quad(int count) const {
+    const float share = 1.F / static_cast<float>(count);
+    const float offset = sum_ * share;
+    const float mean = across_lanes<Sum, 4>(pivot_ + offset) / 4;
+    const float distance = pivot_ - mean + offset;
+    return {mean, across_lanes<Sum, 4>(squares_ * share - offset * offset + distance * distance) / 4};
+  }
+
+ private:
+  float pivot_ = 0, sum_ = 0, squares_ = 0;
+};
 
 /// The means and variances of a row's `kParts` equal parts, spread over `kLanes` neighbouring lanes.
 template <int kParts, int kLanes>

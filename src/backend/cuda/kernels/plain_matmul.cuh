@@ -71,7 +71,7 @@ TW_INLINE void plain_matmul(const P& p) {
     typename P::Output output;
     output.prepare(p, batch, row, column);
     output.fetch(p);
-    output.finish(p, product, true);
+    output.finish(p, product, true, {});
   }
 }
 

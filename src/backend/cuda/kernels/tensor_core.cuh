@@ -48,11 +48,11 @@ TW_INLINE void multiply(float* sums, const uint32_t* a, uint32_t address, int li
 }
 
 #if TW_CAPABILITY == 90
-/// The same with a in shared memory too: 64 swizzled lines at `a_address`. `cell` is the place along K in both.
-template <class T, int kColumns, class Layout>
+/// The same with a in shared memory too, 64 lines of it. `cell` is the place along K in both.
+template <class T, int kColumns, class LeftLayout, class RightLayout>
 TW_INLINE void multiply_shared(float* sums, uint32_t a_address, uint32_t b_address, int cell, bool add) {
-  wgmma_shared<T, kColumns>(sums, Swizzled<64>::kDescriptor | (a_address / 16 + cell),
-                            Layout::kDescriptor | (b_address / 16 + Layout::offset(0, cell) / 16), add);
+  wgmma_shared<T, kColumns>(sums, LeftLayout::kDescriptor | (a_address / 16 + LeftLayout::offset(0, cell) / 16),
+                            RightLayout::kDescriptor | (b_address / 16 + RightLayout::offset(0, cell) / 16), add);
 }
 #endif
 

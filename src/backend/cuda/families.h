@@ -6,6 +6,9 @@
 
 namespace tensorweld::cuda {
 
+/// Each part of a Concat is a branch and an argument of the kernel that reads it. One of this many is stored.
+constexpr size_t kMostConcatParts = 64;
+
 enum class Family : uint8_t { Elementwise, Reduce, Scatter, Matmul, Matvec, PlainMatmul, Attention, DecodeAttention };
 
 /// A MatMul as [batch, rows, depth] by [batch, depth, columns]. With shared weights, the batch counts among the rows.

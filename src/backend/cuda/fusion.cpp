@@ -17,6 +17,12 @@ constexpr int kSmallMatvecBudget = 24;
 constexpr int kDecodeBudget = 16;
 constexpr int kSmallMatmulBudget = 3;
 constexpr int kTrivialCost = 2;
+/// For all the terms of an unrolled reduction together.
+constexpr int kUnrolledBudget = 512;
+/// The longest chain of nodes in one kernel, which bounds its code and the emitter's recursion. A Reshape counts as
+/// many, since each can double the index arithmetic.
+constexpr int kDeepest = 200;
+constexpr int kReshapeDepth = 24;
 /// Below this many products, a matmul's time is mostly latency, and a prologue costs less than a kernel.
 constexpr int64_t kSmallMatmul = int64_t{1} << 27;
 constexpr int64_t kSmallMatvec = int64_t{1} << 18;
@@ -81,6 +87,9 @@ class Fuser {
     for (Value node : nodes_) anchor(node);
     std::for_each(nodes_.rbegin(), nodes_.rend(), [&](Value node) { estimate(node); });
     for (Value node : nodes_) place(node);
+    for (const Group& group : groups_) {
+      for (Value operand : group.operands) state(operand).readers.push_back(&group);
+    }
     for (Group& group : groups_) absorb_reduced_value(group);
     for (Group& group : groups_) {
       if (group.root == nullptr) continue;
@@ -101,6 +110,10 @@ class Fuser {
     Group* group = nullptr;
     Estimate estimate;
     std::vector<Access> accesses;
+    /// The longest chain of nodes from it to what a kernel stores.
+    int depth = 0;
+    /// The groups that have it as an operand.
+    std::vector<const Group*> readers;
   };
 
   State& state(Value node) { return states_[node->id]; }
@@ -140,7 +153,7 @@ class Fuser {
     const auto earlier = [](Value a, Value b) { return a->id < b->id; };
     std::set<Value, decltype(earlier)> pending(earlier);
     std::vector<Value> taken;
-    for (Value last = group.anchor; !state(last).is_result;) {
+    for (Value last = group.anchor; !state(last).is_result && taken.size() < kDeepest;) {
       pending.insert(state(last).users.begin(), state(last).users.end());
       last = pending.extract(pending.begin()).value();
       const bool halves = takes_every_other_column(last) && last->inputs[0]->shape == group.anchor->shape;
@@ -200,7 +213,12 @@ class Fuser {
 
   void place(Value node) {
     State& own = state(node);
-    if (node->is<op::Moments>()) return place_moments(node);
+    if (node->is<op::Moments>()) {
+      if (place_moments(node)) return;
+      // The nodes before it still need a reader, for the search to go on.
+      fusion_.stray_moments.insert(node);
+      return read(node->inputs[0], {&add_group(Family::Elementwise, node), kAnyCost, 0, true});
+    }
     if (own.group != nullptr) {
       if (node == own.group->root) note_readers(node);
       own.group->nodes.push_back(node);
@@ -211,7 +229,10 @@ class Fuser {
       own.group = &add_group(Family::Elementwise, node);
       fusion_.stored.insert(node);
       own.accesses = {{own.group, kAnyCost, 0, true}};
+      own.depth = 0;
     }
+    const int depth = own.depth + (node->is<op::Reshape>() ? kReshapeDepth : 1);
+    for (Value input : node->inputs) state(input).depth = std::max(state(input).depth, depth);
     if (is_long_reduction(node)) {
       Group* group = own.accesses[0].group;
       group->family = Family::Reduce;
@@ -244,6 +265,9 @@ class Fuser {
       access.budget = std::min(access.budget, kBroadcastBudget);
     }
     if (node->is<op::Unfold>()) access.budget = 0;
+    if (node->is<op::Reduce>()) {
+      access.budget = std::min(access.budget, kUnrolledBudget / static_cast<int>(reduced_extent(*node).value()));
+    }
     return access;
   }
 
@@ -255,7 +279,9 @@ class Fuser {
   bool should_store(Value node) {
     const State& own = state(node);
     if (own.is_result || own.must_store) return true;
-    if (node->inputs.empty() || node->is<op::Unfold>() || (node->is_view() && !moves_last_axis(node))) return false;
+    if (node->inputs.empty() || node->is<op::Unfold, op::Broadcast>()) return false;
+    if (own.depth > kDeepest || node->inputs.size() >= kMostConcatParts) return true;
+    if (node->is_view() && !moves_last_axis(node)) return false;
     const auto any = [&](const auto& condition) { return std::ranges::any_of(own.accesses, condition); };
     if (own.estimate.reads_only_scalars && own.estimate.cost <= kTrivialCost) return false;
     if (!node->is<op::Concat, op::Pad>() &&
@@ -269,7 +295,7 @@ class Fuser {
   /// Whether the one kernel that reads a reduction can also compute it.
   bool can_join(Value reduce) {
     const State& own = state(reduce);
-    if (own.is_result || own.must_store || !has_one_reader(reduce) ||
+    if (own.is_result || own.must_store || own.depth > kDeepest || !has_one_reader(reduce) ||
         !std::ranges::all_of(own.accesses, &Access::aligned))
       return false;
     const Group& group = *own.accesses[0].group;
@@ -310,15 +336,15 @@ class Fuser {
     state(usable ? view->base : operand).must_store = true;
   }
 
-  void place_moments(Value moments) {
+  /// Whether a matmul can provide the Moments, which it then does.
+  bool place_moments(Value moments) {
     Value x = moments->inputs[0];
     const State& own = state(moments);
-    Group* reader = own.accesses.empty() ? nullptr : own.accesses[0].group;
+    if (own.is_result || own.must_store) return false;
+    Group* reader = own.accesses[0].group;
     Group* writer = state(x).group;
-    if (own.is_result || own.must_store) {
-      fusion_.stray_moments.insert(moments);
-    } else if (has_one_reader(moments) && reader->family == Family::Matvec && reader->anchor->inputs[0] == x &&
-               x->dim(-1).is_multiple_of(8) && reader->row_moments == nullptr && is_read_by_rows(moments, *reader)) {
+    if (has_one_reader(moments) && reader->family == Family::Matvec && reader->anchor->inputs[0] == x &&
+        x->dim(-1).is_multiple_of(8) && reader->row_moments == nullptr && is_read_by_rows(moments, *reader)) {
       reader->row_moments = moments;
     } else if (writer != nullptr && writer->family == Family::Matmul && writer->root == x &&
                writer->side_result == nullptr && x->elements() == writer->anchor->elements() &&
@@ -331,8 +357,9 @@ class Fuser {
           group.row_moments = moments;
       }
     } else {
-      fusion_.stray_moments.insert(moments);
+      return false;
     }
+    return true;
   }
 
   /// Whether a matmul's group reads `value` only in its epilogue, and there each row its own.
@@ -354,13 +381,14 @@ class Fuser {
     while (!fusion_.stored.contains(value) && value->is<op::Cast, op::Reshape>()) value = value->inputs[0];
     Group* source = state(value).group;
     if (source == nullptr || source->family != Family::Elementwise || source->root != value) return;
-    const bool needed_earlier = std::ranges::any_of(groups_, [&](const Group& other) {
-      return other.root != nullptr && other.root->id < group.root->id && std::ranges::count(other.operands, value) > 0;
+    const bool needed_earlier = std::ranges::any_of(state(value).readers, [&](const Group* other) {
+      return other->root != nullptr && other->root->id < group.root->id;
     });
     if (needed_earlier) return;
     group.side_result = value;
     std::erase(group.operands, value);
     group.operands.insert(group.operands.end(), source->operands.begin(), source->operands.end());
+    for (Value operand : source->operands) state(operand).readers.push_back(&group);
     group.nodes.insert(group.nodes.end(), source->nodes.begin(), source->nodes.end());
     source->root = nullptr;
   }

@@ -18,8 +18,9 @@ std::string_view device_type(DType dtype) {
 }
 
 std::string_view combiner_of(Reduction reduction) {
-  // In the order of Reduction.
-  constexpr std::array<std::string_view, 4> kNames = {"Sum", "Product", "Min", "Max"};
+  // In the order of Reduction. They are qualified, since a problem may have members of these names.
+  constexpr std::array<std::string_view, 4> kNames = {"tensorweld::Sum", "tensorweld::Product", "tensorweld::Min",
+                                                      "tensorweld::Max"};
   return kNames[static_cast<size_t>(reduction)];
 }
 

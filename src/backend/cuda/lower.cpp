@@ -6,6 +6,7 @@
 #include "backend/cuda/steps.h"
 #include "base/log.h"
 #include "ir/printer.h"
+#include "ops/composites.h"
 #include "passes/passes.h"
 
 namespace tensorweld::cuda {
@@ -132,28 +133,36 @@ std::vector<Result> results_of(const Graph& graph) {
   return results;
 }
 
+/// Expands the composites that no kernel takes, and fuses the call.
+Fusion expand_and_fuse(Graph& graph, const Target& target) {
+  PassRunner run(graph);
+  Fusion fusion;
+  const auto stays = [&](const Node& node) {
+    if (node.is<op::Attention>()) return attention_family(node, target).has_value();
+    if (node.is<op::Moments>()) return node.stage == Stage::Call && !fusion.stray_moments.contains(&node);
+    return !is_composite(node);
+  };
+  while (true) {
+    run("expand_composites", [&](const Graph& g) { return expand_composites(g, stays); });
+    fusion = {};
+    run("remove_empty_tensors", remove_empty_tensors);
+    run("split_long_reductions", [&](const Graph& g) { return split_long_reductions(g, target); });
+    run("simplify", simplify);
+    // Simplifying can leave a composite with operands that are all known at load.
+    if (!std::ranges::all_of(graph.nodes(), [&](Value node) { return stays(*node); })) continue;
+    fusion = fuse(graph, values_of(results_of(graph)), Phase::Call, target);
+    if (fusion.stray_moments.empty()) return fusion;
+  }
+}
+
 }  // namespace
 
 Program lower(Graph graph, const Target& target) {
   PassRunner run(graph);
-  const auto expand_unless = [&](const std::function<bool(const Node&)>& keep) {
-    run("expand_composites", [&](const Graph& g) { return expand_composites(g, keep); });
-  };
-  const auto has_kernel = [&](const Node& node) { return node.is<op::Attention>() && attention_family(node, target); };
+  run("split_wide_concats", split_wide_concats);
   run("unfold_windows", unfold_windows);
   run("fold_normalizations", [&](const Graph& g) { return fold_normalizations(g, target); });
-  expand_unless(
-      [&](const Node& node) { return has_kernel(node) || (node.is<op::Moments>() && node.stage == Stage::Call); });
-  run("remove_empty_tensors", remove_empty_tensors);
-  run("split_long_reductions", [&](const Graph& g) { return split_long_reductions(g, target); });
-  run("simplify", simplify);
-
-  Fusion fusion = fuse(graph, values_of(results_of(graph)), Phase::Call, target);
-  while (!fusion.stray_moments.empty()) {
-    expand_unless([&](const Node& node) { return !fusion.stray_moments.contains(&node); });
-    run("simplify", simplify);
-    fusion = fuse(graph, values_of(results_of(graph)), Phase::Call, target);
-  }
+  const Fusion fusion = expand_and_fuse(graph, target);
   if (log_enabled(Level::Debug)) log_debug("the graph for CUDA:\n{}", to_string(graph));
 
   ProgramBuilder program(graph, target);

@@ -87,7 +87,10 @@ bool fit_registers(MatmulTiling& t, const MatmulProblem& problem, int resident_b
   spare -= std::min(t.rounds, 2) * per_round;
   const int per_run = std::max((problem.column_registers + rows * problem.output_registers) * t.run / 8, 1);
   const int spare_at_end = spare + moments + std::min(t.rounds, 2) * per_round;
-  if (spare < 0 || spare_at_end < per_run / 2) return false;
+  // The smallest tile may spill, so that any operands have a tiling.
+  const bool is_smallest = t.columns == 16 && t.row_groups * t.slices() == 1 && resident_blocks == 1;
+  if ((spare < 0 || spare_at_end < per_run / 2) && !is_smallest) return false;
+  spare = std::max(spare, 0);
   t.early_runs = std::min(runs(t), spare / per_run);
   t.runs_ahead = std::clamp(spare_at_end / per_run - 1, 1, 4);
   spare -= t.early_runs * per_run;

@@ -147,6 +147,23 @@ Graph remove_empty_tensors(const Graph& graph) {
   });
 }
 
+Graph split_wide_concats(const Graph& graph) {
+  return rewrite(graph, [](Rewriter& r, Value old) -> Value {
+    const auto* concat = old->as<op::Concat>();
+    if (concat == nullptr) return nullptr;
+    std::vector<Value> parts = r.inputs_of(old);
+    while (parts.size() > kMostConcatParts) {
+      std::vector<Value> joined;
+      for (size_t first = 0; first < parts.size(); first += kMostConcatParts) {
+        const auto some = std::span(parts).subspan(first, std::min(kMostConcatParts, parts.size() - first));
+        joined.push_back(r.concat({some.begin(), some.end()}, concat->axis));
+      }
+      parts = std::move(joined);
+    }
+    return r.concat(std::move(parts), concat->axis);
+  });
+}
+
 Graph unfold_windows(const Graph& graph) {
   return rewrite(graph, [](Rewriter& r, Value old) -> Value {
     if (const auto* pool = old->as<op::WindowReduce>()) {

@@ -16,6 +16,9 @@ Graph unfold_windows(const Graph& graph);
 ///   normalize(x) W = factor * (x W' - mean * column_sums(W')) + bias W,  where W' = diag(scale) W.
 Graph fold_normalizations(const Graph& graph, const Target& target);
 
+/// Makes a tree of a concatenation of more parts than one kernel should choose among.
+Graph split_wide_concats(const Graph& graph);
+
 /// Splits a reduction in two where it has too few results to occupy the GPU.
 Graph split_long_reductions(const Graph& graph, const Target& target);
 

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "emulator/support.h"
+#include "random/graphs/seeds.h"
 
 namespace tensorweld::cuda {
 namespace {
@@ -82,6 +83,11 @@ extern "C" __global__ void halve(tensorweld::Half* x) { *x = tensorweld::round_t
 TEST_F(Compile, GivesACubinForEveryKnownTarget) {
   for (const Target& target : known_targets()) EXPECT_THAT(compile(target.capability), testing::StartsWith("\177ELF"));
   EXPECT_EQ(files_in(folder.path() / "kernels").size(), known_targets().size());
+}
+
+TEST_F(Compile, TakesTheKernelsOfRandomGraphs) {
+  for_each_seed(12,
+                [](const Case& tested, unsigned seed) { compile_program(optimized(tested.graph), target_for(seed)); });
 }
 
 TEST_F(Compile, GivesPtxThatEndsInZero) {

@@ -1,0 +1,88 @@
+// Makes random graphs, most of them of the patterns that the CUDA back end fuses and of near misses.
+#pragma once
+
+#include <random>
+
+#include "ops/builder.h"
+#include "random/graphs/compare.h"
+
+namespace tensorweld {
+
+/// A graph grows by steps. Each takes a value, and conjures up whatever other operands it needs.
+class Generator {
+ public:
+  explicit Generator(unsigned seed) : random_(seed) {}
+  Case run();
+
+ private:
+  // Choices
+
+  int between(int least, int most) { return least + static_cast<int>(random_() % (most - least + 1)); }
+  bool chance(int percent) { return between(0, 99) < percent; }
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+  DType any_dtype();
+  Size small_size();
+  /// The size of a last axis, which decides how wide vectors are.
+  Size line_size();
+  Shape any_shape();
+  int any_axis(Value x) { return between(0, x->rank() - 1); }
+  std::vector<int> any_order(int rank);
+  Reduction any_reduction(DType dtype);
+  Window any_window(Value x);
+
+  // Operands
+
+  Value source(DType dtype, const Shape& shape, Contents contents = {}, int percent_weights = 30);
+  /// An earlier value that fits, or a new one behind up to `depth` views and cheap operations.
+  Value operand(DType dtype, const Shape& shape, int depth = 2);
+  /// The same, but often broadcast.
+  Value partner(DType dtype, Shape shape);
+  Value indices(const Shape& shape, const Size& count);
+  Value with_rank(Value x, int rank);
+  Value floating(Value x) { return is_float(x->dtype) ? x : b_.cast(x, usual_); }
+  Value number(double value, Value like) { return b_.scalar(value, like->dtype); }
+  /// Whether every back end gets the same bits, so that a function with steps may follow.
+  bool is_exact(Value x);
+
+  // Steps of one operation
+
+  Value map(Value x);
+  Value stretch(Value x);
+  Value cast(Value x);
+  Value view(Value x);
+  Value join(Value x);
+  Value gather(Value x);
+  Value scatter(Value x);
+  Value reduce(Value x);
+  Value pool(Value x);
+
+  // Steps of several: layers.cpp
+
+  Value linear(Value x, const Size& columns);
+  Value epilogue(Value x);
+  Value product(Value x);
+  Value convolution(Value x);
+  Value spelled_out_normalize(Value x, bool centred);
+  Value normalize(Value x);
+  Value reduction_chain(Value x);
+  Value heads(DType dtype, const Shape& shape);
+  Value attention_mask(DType dtype, const Shape& scores);
+  Value attention(Value x);
+
+  Value step(Value x);
+  void add_results();
+  void update(Value input, Value value);
+
+  std::mt19937 random_;
+  Case case_;
+  Builder b_{case_.graph};
+  DType usual_ = DType::Float16;
+  std::vector<Size> symbols_;
+  std::vector<Value> values_;
+  std::vector<bool> is_exact_;
+};
+
+}  // namespace tensorweld

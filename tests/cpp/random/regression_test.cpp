@@ -1,0 +1,59 @@
+// Small graphs that have once gone wrong.
+#include <gtest/gtest.h>
+
+#include "ops/builder.h"
+#include "random/graphs/compare.h"
+
+namespace tensorweld {
+namespace {
+
+class Lowering : public testing::Test {
+ protected:
+  Value input(Shape shape, DType dtype = DType::Float16) {
+    return case_.graph.add_input("input", dtype, std::move(shape));
+  }
+  Value weight(Shape shape) { return case_.graph.add_weight("weight", DType::Float16, std::move(shape)); }
+  Value layer_norm(Value x) { return b.normalize(x, nullptr, nullptr, 1e-2, true); }
+
+  void check(Value output) {
+    case_.graph.add_output("output", output);
+    expect_right_on_cuda(case_);
+  }
+
+  Case case_;
+  Builder b{case_.graph};
+};
+
+TEST_F(Lowering, TakesAReductionThatOnlyMomentsRead) {
+  check(b.moments(b.reduce(Reduction::Sum, input({100, 16}), {0}), 1e-2, true));
+}
+
+TEST_F(Lowering, TakesMomentsThatTurnOutToBeConstant) {
+  Value zeros = b.matmul(input({1, 0}), weight({0, 32}));
+  check(b.add(b.matmul(layer_norm(zeros), weight({32, 8})), input({1, 8})));
+}
+
+TEST_F(Lowering, TakesAttentionThatTurnsOutToBeKnownAtLoad) {
+  Value zeros = b.matmul(input({1, 1, 16, 0}), weight({0, 16}));
+  check(b.attention(zeros, weight({1, 1, 16, 16}), weight({1, 1, 16, 16}), nullptr, 0.25, false));
+}
+
+TEST_F(Lowering, FindsATilingForAnInputOfManyLoads) {
+  std::vector<Value> parts;
+  for (int i = 0; i < 12; ++i) parts.push_back(input({20, 3}));
+  check(b.matmul(b.concat(parts, 1), weight({36, 32})));
+}
+
+TEST_F(Lowering, SumsInsideAPlainMatmul) {
+  Value sums = b.reduce(Reduction::Sum, input({2, 20, 8}, DType::Float32), {0});
+  check(b.add(b.matmul(input({1, 20, 4}, DType::Float32), input({4, 8}, DType::Float32)), sums));
+}
+
+TEST_F(Lowering, ConcatenatesHundredsOfParts) {
+  std::vector<Value> parts;
+  for (int i = 0; i < 130; ++i) parts.push_back(input({2, 8}));
+  check(b.concat(parts, 1));
+}
+
+}  // namespace
+}  // namespace tensorweld

@@ -12,6 +12,8 @@ struct Contents {
   double mean = 0, spread = 1;
   /// If given, the values are indices into an axis of this size, which differ as far as their number allows.
   std::optional<Size> indexed;
+  /// Whether one element of a float tensor is NaN.
+  bool has_nan = false;
 };
 
 struct Case {

@@ -370,6 +370,9 @@ Case Generator::run() {
     x = chance(90) ? next : values_[random_() % values_.size()];
   }
   add_results();
+  // Attention is free to skip a NaN that its mask hides.
+  const bool attends = std::ranges::any_of(case_.graph.nodes(), [](Value node) { return node->is<op::Attention>(); });
+  case_.contents.begin()->second.has_nan = !attends && chance(10);
   return std::move(case_);
 }
 

@@ -138,6 +138,7 @@ Variable Emitter::literal(Value constant) {
 }
 
 Variable Emitter::integer(const Size& size) {
+  kernel().reach(max(size, -size));
   return {define("Vec<int64_t, 1>", fmt::format("$.set(0, {});", index(size))), DType::Int64, 1};
 }
 

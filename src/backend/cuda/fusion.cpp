@@ -353,7 +353,9 @@ class Fuser {
       for (const Access& access : own.accesses) {
         Group& group = *access.group;
         group.operands.push_back(x);
-        if (group.family == Family::Matmul && group.row_moments == nullptr && is_read_by_rows(moments, group))
+        if (group.family == Family::Matmul && group.row_moments == nullptr &&
+            group.anchor->elements() * 2 == moments->elements() * group.anchor->dim(-1) &&
+            is_read_by_rows(moments, group))
           group.row_moments = moments;
       }
     } else {

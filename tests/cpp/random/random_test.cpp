@@ -17,7 +17,8 @@ TEST(RandomGraphs, AreLowered) {
 
 TEST(RandomGraphs, AreRightOnCuda) {
   for_each_seed(60, [](const Case& tested, unsigned seed) {
-    expect_right_on_cuda(tested, seed % 4 == 3 ? std::optional(seed % 8 == 3 ? 75 : 86) : std::nullopt);
+    if (seed % 4 == 3) return expect_right_on_cuda(tested, seed % 8 == 3 ? 75 : 86);
+    expect_right_on_cuda(tested, std::nullopt, seed % 2 == 0 ? std::optional(16) : std::nullopt);
   });
 }
 

@@ -49,6 +49,22 @@ TEST_F(Lowering, SumsInsideAPlainMatmul) {
   check(b.add(b.matmul(input({1, 20, 4}, DType::Float32), input({4, 8}, DType::Float32)), sums));
 }
 
+TEST_F(Lowering, BroadcastsANormalizedResidualOverABatch) {
+  Value y = layer_norm(b.matmul(input({20, 32}), weight({32, 32})));
+  case_.graph.add_output("folded", b.matmul(y, weight({32, 32})));
+  check(b.add(b.matmul(input({3, 20, 32}), weight({32, 32})), y));
+}
+
+TEST_F(Lowering, ComputesASizeAbove32Bits) {
+  const Size n = Size::symbol("n", 1, 4096, 8);
+  case_.calls = {{{"n", 4000}}};
+  check(b.add(input({n}, DType::Int64), b.size_value(n * n * n)));
+}
+
+TEST_F(Lowering, ReducesColumnsOfInt16AcrossWarps) {
+  check(b.reduce(Reduction::Sum, input({200, 16}, DType::Int16), {0}));
+}
+
 TEST_F(Lowering, ConcatenatesHundredsOfParts) {
   std::vector<Value> parts;
   for (int i = 0; i < 130; ++i) parts.push_back(input({2, 8}));

@@ -38,7 +38,7 @@ TW_INLINE constexpr T divide_up(T a, T b) {
   return (a + b - 1) / b;
 }
 
-template <class T, int kCount, bool kInWords = (sizeof(T) == 2 && kCount % 2 == 0)>
+template <class T, int kCount, bool kInWords = (kIsNarrowFloat<T> && kCount % 2 == 0)>
 struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Vec {
   T values[kCount];
 
@@ -46,7 +46,7 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Vec {
   TW_INLINE void set(int i, T value) { values[i] = value; }
 };
 
-/// Pairs of 16-bit values stay in words. Otherwise the compiler takes them apart and joins them again at every copy.
+/// Pairs of 16-bit floats stay in words. Otherwise the compiler takes them apart and joins them again at every copy.
 template <class T, int kCount>
 struct alignas(2 * kCount < 16 ? 2 * kCount : 16) Vec<T, kCount, true> {
   uint32_t words[kCount / 2];

@@ -213,12 +213,16 @@ void expect_right_on_cpu(const Case& tested) {
   });
 }
 
-void expect_right_on_cuda(const Case& tested, std::optional<int> capability) {
+void expect_right_on_cuda(const Case& tested, std::optional<int> capability, std::optional<int> multiprocessors) {
   const Tensors weights = fill(tested, tested.graph.weights(), {}, 0);
   std::vector<WeightData> data;
   for (const cpu::Tensor& weight : weights) data.push_back({weight.data(), false});
-  if (capability > cuda::device_target(0).capability) capability.reset();
-  const std::unique_ptr<Executable> executable = cuda::build(optimized(tested.graph), data, 0, capability);
+  Target target = cuda::device_target(0);
+  target.multiprocessors = multiprocessors.value_or(target.multiprocessors);
+  const std::unique_ptr<Executable> executable =
+      capability && *capability < target.capability
+          ? cuda::build(optimized(tested.graph), data, 0, capability)
+          : cuda::load(cuda::compile_program(optimized(tested.graph), target), data, 0);
   expect_right(tested, weights, [&](const Tensors& inputs, const Bindings& sizes) {
     return run_on_device(*executable, tested.graph, inputs, sizes);
   });

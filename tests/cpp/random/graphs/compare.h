@@ -31,6 +31,9 @@ Graph optimized(const Graph& graph);
 
 /// Both add a failure to the running test for each result that is wrong.
 void expect_right_on_cpu(const Case& tested);
-void expect_right_on_cuda(const Case& tested, std::optional<int> capability = {});
+/// With `capability`, the kernels are those of an older GPU. Otherwise few `multiprocessors` give small problems the
+/// tilings of large ones.
+void expect_right_on_cuda(const Case& tested, std::optional<int> capability = {},
+                          std::optional<int> multiprocessors = {});
 
 }  // namespace tensorweld

@@ -6,9 +6,6 @@
 namespace tensorweld {
 namespace {
 
-/// A larger value is not taken further, to keep the emulator quick.
-constexpr int64_t kMostElements = 60000;
-
 bool has_steps(Function function) {
   using enum Function;
   return info(function).gives_bool || std::ranges::count(std::array{Sign, Floor, Ceil, Round, Trunc}, function) > 0;
@@ -35,10 +32,20 @@ Size Generator::small_size() {
 }
 
 Size Generator::line_size() {
+  if (is_large_) return pick({64, 96, 128, 192, 200, 256, 320, 384, 512});
   return chance(20) ? small_size() : pick({6, 8, 16, 16, 20, 24, 32, 32, 33, 48, 64, 64, 64, 72, 128, 130, 256});
 }
 
+bool Generator::is_affordable(const Shape& shape) const {
+  return shape.size() <= 6 && element_count(shape).evaluate(case_.calls[0]) <= (is_large_ ? 400000 : 60000);
+}
+
 Shape Generator::any_shape() {
+  if (is_large_) {
+    const Size side = symbols_.empty() ? pick({7, 14, 19, 32}) : symbols_[0];
+    if (chance(50)) return {between(1, 3), side, pick({9, 16, 28}), pick({64, 64, 128})};
+    return {side * pick({8, 25}), pick({128, 256, 520, 1024})};
+  }
   if (chance(3)) return {small_size() + 1, pick({1000, 4099, 36000})};
   if (chance(6)) return {pick<Size>({1, 2, 17, 70, small_size()}), pick({384, 520, 768, 1536, 3072})};
   if (chance(15)) return {pick({1, 1, 2}), line_size()};
@@ -185,7 +192,7 @@ Value Generator::stretch(Value x) {
   Shape shape = x->shape;
   if (shape.size() < 2 || chance(50)) shape.insert(shape.begin(), shape.empty() ? 2 : 1, 1);
   for (Size& size : shape) size = size == 1 && chance(70) ? small_size() : size;
-  if (element_count(shape).evaluate(case_.calls[0]) > kMostElements) return x;
+  if (!is_affordable(shape)) return x;
   if (chance(40)) return b_.mul(x, operand(x->dtype, shape));
   return b_.add(x, b_.cast(linear(operand(x->dtype, with(shape, std::ssize(shape) - 1, 16)), shape.back()), x->dtype));
 }
@@ -308,6 +315,10 @@ Value Generator::pool(Value x) {
 
 Value Generator::step(Value x) {
   using G = Generator;
+  if (is_large_ && chance(80)) {
+    return (this->*pick({&G::product, &G::normalize, x->rank() == 4 ? &G::convolution : &G::attention,
+                         x->rank() == 4 ? &G::convolution : &G::normalize}))(x);
+  }
   return (this->*pick({&G::map,
                        &G::map,
                        &G::map,
@@ -355,17 +366,19 @@ void Generator::add_results() {
 
 Case Generator::run() {
   usual_ = pick({DType::Float16, DType::Float16, DType::Float16, DType::BFloat16, DType::Float32, DType::Float32});
+  is_large_ = is_narrow_float(usual_) && chance(20);
   if (chance(30)) {
     const int least = pick({0, 1, 1, 2});
     symbols_ = {Size::symbol("n", least, 100, pick({2, 9, 70})), Size::symbol("m", 1, 1 << 20, 4)};
-    case_.calls = {{{"n", pick({3, 8, 17, 67, 100})}, {"m", between(2, 6)}}, {{"n", least}, {"m", 1}}};
+    case_.calls = {{{"n", is_large_ ? between(3, 30) : pick({3, 8, 17, 67, 100})}, {"m", between(2, 6)}},
+                   {{"n", least}, {"m", 1}}};
   }
   const DType dtype = chance(80) ? usual_ : any_dtype();
   values_.push_back(source(dtype, any_shape(), {}, 8));
   Value x = values_.back();
-  for (int steps = between(2, 9); steps > 0; --steps) {
+  for (int steps = is_large_ ? between(1, 3) : between(2, 9); steps > 0; --steps) {
     Value next = step(x);
-    if (next->elements().evaluate(case_.calls[0]) > kMostElements || next->rank() > 6) continue;
+    if (!is_affordable(next->shape)) continue;
     values_.push_back(next);
     x = chance(90) ? next : values_[random_() % values_.size()];
   }

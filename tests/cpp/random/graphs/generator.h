@@ -28,6 +28,8 @@ class Generator {
   /// The size of a last axis, which decides how wide vectors are.
   Size line_size();
   Shape any_shape();
+  /// Whether the emulator is still quick with a value of this shape.
+  bool is_affordable(const Shape& shape) const;
   int any_axis(Value x) { return between(0, x->rank() - 1); }
   std::vector<int> any_order(int rank);
   Reduction any_reduction(DType dtype);
@@ -79,6 +81,8 @@ class Generator {
   std::mt19937 random_;
   Case case_;
   Builder b_{case_.graph};
+  /// A large case has few steps, mostly products, of sizes that fill the tensor cores' tiles.
+  bool is_large_ = false;
   DType usual_ = DType::Float16;
   std::vector<Size> symbols_;
   std::vector<Value> values_;

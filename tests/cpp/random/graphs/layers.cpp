@@ -61,7 +61,7 @@ Value Generator::convolution(Value x) {
   const int64_t channels = x->dim(-1).value();
   const int64_t groups = chance(60) ? 1 : chance(50) && channels % 2 == 0 ? 2 : channels;
   const Window window = any_window(x);
-  Shape shape = {groups * (groups > 2 ? pick({1, 1, 2}) : pick({1, 3, 8, 16, 40}))};
+  Shape shape = {groups * (groups > 2 ? pick({1, 1, 2}) : is_large_ ? line_size() : pick({1, 3, 8, 16, 40}))};
   shape.insert(shape.end(), window.size.begin(), window.size.end());
   shape.emplace_back(channels / groups);
   Value filter = source(x->dtype, shape, scaled_for(element_count(std::span(shape).subspan(1))), 85);
@@ -146,7 +146,11 @@ Value Generator::attention_mask(DType dtype, const Shape& scores) {
 Value Generator::attention(Value x) {
   const DType dtype = floating(x)->dtype;
   const bool decodes = chance(40);
-  const auto length = [&] { return chance(50) ? small_size() : pick<Size>({16, 33, 64, 65, 130, 200}); };
+  const auto length = [&] {
+    return is_large_    ? pick<Size>({128, 197, 300, 520})
+           : chance(50) ? small_size()
+                        : pick<Size>({16, 33, 64, 65, 130, 200});
+  };
   const auto head_size = [&] { return pick({4, 8, 16, 24, 32, 40, 64, 64, 80, 128}); };
   const int groups = between(1, 2);
   const Shape queries = {pick<Size>({1, 1, 2, symbols_.empty() ? 1 : symbols_[1]}), groups * pick({1, 1, 2, 3}),

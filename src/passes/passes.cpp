@@ -34,6 +34,7 @@ void optimize(Graph& graph) {
   run("propagate_layouts", propagate_layouts);
   // A normalisation over an image's channels is along the last axis only now.
   run("recognize_composites", recognize_composites);
+  run("recognize_attention", recognize_attention);
   run("fold_scales", fold_scales);
   run("hoist_slices", hoist_slices);
   run("merge_parallel_matmuls", merge_parallel_matmuls);

@@ -20,6 +20,8 @@ class PassRunner {
 
 /// Finds composites that arrive spelled out.
 Graph recognize_composites(const Graph& graph);
+/// Finds attention around a Softmax. A query that sees no key then gives zeros, where the spelled-out form gives NaN.
+Graph recognize_attention(const Graph& graph);
 /// Spells out each composite that `keep` declines.
 Graph expand_composites(const Graph& graph, const std::function<bool(const Node&)>& keep);
 /// Evaluates what depends on constants alone, where the result is small.

@@ -110,6 +110,13 @@ CASES = {
     "matmul_batched": lambda: function(
         lambda a, b: a @ b.mT, random(3, 40, 64), random(3, 50, 64), kernels=["map", "matmul"]
     ),
+    "matmul_with_moved_rows": lambda: function(
+        lambda x, w, y: (x @ w).view(4, 9, 3, 12).permute(1, 2, 0, 3) + y,
+        random(36, 64),
+        random(64, 36),
+        random(9, 3, 4, 12),
+        kernels=["map", "matmul"],
+    ),
     "matmul_gated": lambda: (Gated(128, 96).half(), [random(33, 128)], ["matmul", "matmul"]),
     "matmul_normalized": lambda: (PostNorm(192, 0).half(), [random(2, 50, 192)], ["matmul", "matmul"]),
     "matmul_normalized_large_mean": lambda: (PostNorm(256, 60).half(), [random(70, 256)], ["matmul", "matmul"]),
@@ -132,7 +139,8 @@ CASES = {
     "convolution_patches": lambda: convolution(3, 64, 16, 63, stride=16),
     "convolution_pointwise_strided": lambda: convolution(64, 64, 1, 14, stride=2),
     "convolution_depthwise": lambda: convolution(48, 48, 3, 20, stride=1, padding=1, groups=48, kernels=["map"]),
-    "convolution_grouped": lambda: convolution(64, 64, 3, 9, padding=1, groups=4, kernels=["matmul", "map"]),
+    "convolution_grouped": lambda: convolution(64, 64, 3, 9, padding=1, groups=4),
+    "convolution_small_groups": lambda: convolution(48, 96, 3, 9, padding=1, groups=12),
     "convolution_float32": lambda: convolution(5, 7, 3, 9, padding=1, dtype=FLOAT, kernels=["matmul_plain"]),
     "squeeze_excite": squeeze_excite,
     "attention": lambda: attention(2, 128, 128, 64),
@@ -140,11 +148,20 @@ CASES = {
     "attention_added_mask": lambda: attention(2, 70, 77, 80, mask="added"),
     "attention_causal": lambda: attention(4, 300, 300, 128, key_heads=2, is_causal=True),
     "attention_long_bfloat16": lambda: attention(1, 200, 1100, 40, dtype=BFLOAT),
+    "attention_spelled_out": lambda: function(
+        lambda q, k, v, bias: ((q * 0.2) @ k.mT + bias).softmax(-1) @ v,
+        *(random(5, 3, 49, 32) for _ in range(3)),
+        random(3, 49, 49),
+        kernels=["attention"],
+    ),
     "attention_float32": lambda: attention(2, 20, 30, 16, dtype=FLOAT, kernels=None),
     "attention_one_query": lambda: attention(3, 1, 1500, 96, mask="added", kernels=["attention_decode"]),
     "decode": lambda: decode_step(64, 512, 256),
     "decode_first_position_float32": lambda: decode_step(32, 40, 0, FLOAT),
     "layer_norm": lambda: function(lambda x: F.layer_norm(x, (1000,)), random(37, 1000) + 50, kernels=["reduce"]),
+    "layer_norm_of_long_rows": lambda: function(
+        lambda x: F.layer_norm(x, (30000,)), random(80, 30000), kernels=["reduce"]
+    ),
     "softmax_of_columns": lambda: function(lambda x: x.softmax(1), random(3, 100, 40, dtype=FLOAT), kernels=["reduce"]),
     "sum_of_everything": lambda: function(torch.sum, torch.rand(300, 1000), kernels=["reduce", "reduce"]),
     "sum_of_scattered_axes": lambda: function(

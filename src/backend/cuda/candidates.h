@@ -36,7 +36,8 @@ inline int register_limit(int threads, int resident_blocks) {
 
 /// A cluster lies within one group of multiprocessors, so large ones leave some idle.
 inline int usable_multiprocessors(const Target& target, int cluster) {
-  return cluster <= 2 ? target.multiprocessors : target.multiprocessors / 16 * (16 / cluster * cluster);
+  const int groups = std::max(target.multiprocessors / 16 - (cluster > 4 ? 1 : 0), 1);
+  return cluster <= 2 ? target.multiprocessors : groups * (16 / cluster * cluster);
 }
 
 template <class Tiling>

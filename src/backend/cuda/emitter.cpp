@@ -14,8 +14,8 @@ namespace tensorweld::cuda {
 namespace {
 
 bool has_approximation(Function function) {
-  constexpr std::array kApproximated = {Function::Exp, Function::Sigmoid, Function::Silu, Function::Gelu,
-                                        Function::GeluTanh};
+  constexpr std::array kApproximated = {Function::Exp,  Function::Sigmoid, Function::Silu,
+                                        Function::Tanh, Function::Gelu,    Function::GeluTanh};
   return std::ranges::find(kApproximated, function) != kApproximated.end();
 }
 
@@ -305,12 +305,13 @@ std::optional<Variable> Emitter::gather(Value node, const Coordinates& at, const
   return choose(inside, element, converted(nan, element.dtype, 1), nullptr);
 }
 
-Variable Emitter::store(Value node, const Size& offset, const Variable& variable, Buffer buffer) {
+Variable Emitter::store(Value node, const Size& offset, const Variable& variable, Buffer buffer,
+                        std::string_view condition) {
   Variable stored = converted(variable, node->dtype, width_);
   const std::string address = load(
       fmt::format("{}*", device_type(node->dtype)),
       fmt::format("$ = p.{} + ({});", kernel().pointer(buffer, node->dtype), index(at_lane(offset, 0))), Call::Prepare);
-  act(fmt::format("if (valid) write({}, {});", address, stored.name));
+  act(fmt::format("if ({}) write({}, {});", condition, address, stored.name));
   return stored;
 }
 

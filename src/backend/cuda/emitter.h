@@ -26,8 +26,9 @@ class Emitter : public AccessorCode {
   void bind_moments(Value moments) { bound_moments_ = moments; }
 
   Variable converted(const Variable& variable, DType dtype, int width);
-  /// Writes a vector that starts at `offset`, if the parameter `valid` of `finish` is true. Gives it as written.
-  Variable store(Value node, const Size& offset, const Variable& variable, Buffer buffer);
+  /// Writes a vector that starts at `offset`, if `condition` holds. Gives it as written.
+  Variable store(Value node, const Size& offset, const Variable& variable, Buffer buffer,
+                 std::string_view condition = "valid");
 
   struct Selection {
     Coordinates at;

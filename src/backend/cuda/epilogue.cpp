@@ -8,6 +8,14 @@ int least_epilogue_width(const Group& group) {
   return std::ranges::any_of(group.epilogue, [](Value node) { return node->is<op::Slice>(); }) ? 2 : 1;
 }
 
+int epilogue_width(const Group& group, int widest) {
+  int width = vector_width(group.anchor->dim(-1), widest);
+  for (Value node : group.epilogue) {
+    if (node->is<op::Transpose>()) width = vector_width(node->dim(-1), width);
+  }
+  return width;
+}
+
 Epilogue::Epilogue(KernelWriter& kernel, const Group& group, int width) : code_(kernel, width) {
   const MatmulShape shape(*group.anchor);
   const DType sum = compute_type(group.anchor->dtype);
@@ -21,12 +29,23 @@ Epilogue::Epilogue(KernelWriter& kernel, const Group& group, int width) : code_(
   Variable last{code_.define(vector_type(sum, width), "$ = product;", Emitter::Call::Finish), sum, width};
   code_.bind(group.anchor, last);
   code_.compute_here(group.root);
-  Size offset = (batch * shape.rows + row) * shape.columns + column;
+  // A shape that the nodes so far are reshapes of, and the vector's first element in it.
+  Shape frame = {shape.batch, shape.rows, shape.columns};
+  Coordinates first = {batch, row, column};
+  Size offset = offset_of(first, dense_strides(frame));
   for (Value node : group.epilogue) {
+    if (const auto* transpose = node->as<op::Transpose>()) {
+      const Coordinates source = reshaped(first, frame, node->inputs[0]->shape);
+      first.clear();
+      for (const int axis : transpose->order) first.push_back(source[axis]);
+      frame = node->shape;
+    }
     const int thinning = node->elements() == group.anchor->elements() ? 1 : 2;
-    const Shape own = {shape.batch, shape.rows, floor_div(shape.columns, thinning)};
     code_.set_width(width / thinning);
-    const Coordinates at = {batch, row, floor_div(column, thinning) + code_.lane()};
+    Shape own = frame;
+    Coordinates at = first;
+    own.back() = floor_div(own.back(), thinning);
+    at.back() = floor_div(at.back(), thinning) + code_.lane();
     if (const auto* slice = node->as<op::Slice>()) {
       const Variable whole = code_.value(node->inputs[0], {});
       const std::string code =

@@ -20,6 +20,8 @@ class Epilogue {
 
 /// The fewest neighbouring products that an epilogue needs at once.
 int least_epilogue_width(const Group& group);
+/// The most that it can take at once, up to `widest`.
+int epilogue_width(const Group& group, int widest);
 
 /// Adds rows() and columns(), and the kEpsilon and kCentred of the row's Moments.
 void add_sizes(Problem& problem, KernelWriter& kernel, const Group& group);

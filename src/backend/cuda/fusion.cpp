@@ -52,6 +52,13 @@ bool moves_last_axis(Value node) {
   return transpose != nullptr && transpose->order.back() != node->rank() - 1 && node->inputs[0]->dim(-1) != 1;
 }
 
+bool is_transpose(Value node) { return node->is<op::Transpose>(); }
+
+/// Reading the narrow value and widening it again is cheaper than reading a stored wide one.
+bool is_widening(Value node) {
+  return node->is<op::Cast>() && byte_size(node->dtype) > byte_size(node->inputs[0]->dtype);
+}
+
 bool is_long_reduction(Value node) { return node->is<op::Reduce>() && !is_unrolled(*node); }
 
 bool takes_every_other_column(Value node) {
@@ -65,7 +72,7 @@ int own_cost(Value node) {
     const bool slow = info(map->function).domain == Domain::Float || node->is(Function::Div) || node->is(Function::Pow);
     return slow ? 4 : 1;
   }
-  return node->is<op::Gather>() ? 2 : node->is<op::Cast>() || moves_last_axis(node) ? 1 : 0;
+  return node->is<op::Gather>() ? 2 : (node->is<op::Cast>() && !is_widening(node)) || moves_last_axis(node) ? 1 : 0;
 }
 
 class Fuser {
@@ -156,11 +163,17 @@ class Fuser {
     for (Value last = group.anchor; !state(last).is_result && taken.size() < kDeepest;) {
       pending.insert(state(last).users.begin(), state(last).users.end());
       last = pending.extract(pending.begin()).value();
-      const bool halves = takes_every_other_column(last) && last->inputs[0]->shape == group.anchor->shape;
-      if (state(last).group != nullptr || !(last->is_elementwise() || last->is<op::Reshape>() || halves)) return;
+      const auto has_taken = [&](const auto& kind) { return std::ranges::any_of(taken, kind); };
+      const bool halves =
+          takes_every_other_column(last) && last->inputs[0]->shape == group.anchor->shape && !has_taken(is_transpose);
+      // A transpose moves all that follows it, so nothing may go round it.
+      const bool moves_rows = is_transpose(last) && last->as<op::Transpose>()->order.back() == last->rank() - 1 &&
+                              pending.empty() && last->dim(-1).is_multiple_of(4) &&
+                              !has_taken(takes_every_other_column);
+      if (state(last).group != nullptr || !(last->is_elementwise() || last->is<op::Reshape>() || halves || moves_rows))
+        return;
       taken.push_back(last);
-      const bool widens = last->is<op::Cast>() && byte_size(last->dtype) > byte_size(last->inputs[0]->dtype);
-      if (pending.empty() && last->is_elementwise() && (!widens || state(last).is_result)) {
+      if (pending.empty() && last->is_elementwise() && (!is_widening(last) || state(last).is_result)) {
         group.epilogue = taken;
         group.root = last;
       }
@@ -281,7 +294,7 @@ class Fuser {
     if (own.is_result || own.must_store) return true;
     if (node->inputs.empty() || node->is<op::Unfold, op::Broadcast>()) return false;
     if (own.depth > kDeepest || node->inputs.size() >= kMostConcatParts) return true;
-    if (node->is_view() && !moves_last_axis(node)) return false;
+    if ((node->is_view() && !moves_last_axis(node)) || is_widening(node)) return false;
     const auto any = [&](const auto& condition) { return std::ranges::any_of(own.accesses, condition); };
     if (own.estimate.reads_only_scalars && own.estimate.cost <= kTrivialCost) return false;
     if (!node->is<op::Concat, op::Pad>() &&
@@ -347,8 +360,9 @@ class Fuser {
         x->dim(-1).is_multiple_of(8) && reader->row_moments == nullptr && is_read_by_rows(moments, *reader)) {
       reader->row_moments = moments;
     } else if (writer != nullptr && writer->family == Family::Matmul && writer->root == x &&
-               writer->side_result == nullptr && x->elements() == writer->anchor->elements() &&
-               x->dim(-1) == writer->anchor->dim(-1) && x->dim(-1).is_multiple_of(16)) {
+               std::ranges::none_of(writer->epilogue, is_transpose) && writer->side_result == nullptr &&
+               x->elements() == writer->anchor->elements() && x->dim(-1) == writer->anchor->dim(-1) &&
+               x->dim(-1).is_multiple_of(16)) {
       writer->side_result = moments;
       for (const Access& access : own.accesses) {
         Group& group = *access.group;
@@ -366,6 +380,7 @@ class Fuser {
 
   /// Whether a matmul's group reads `value` only in its epilogue, and there each row its own.
   bool is_read_by_rows(Value value, const Group& group) {
+    if (std::ranges::any_of(group.epilogue, is_transpose)) return false;
     return std::ranges::all_of(state(value).users, [&](Value user) {
       if (std::ranges::count(group.nodes, user) == 0) return true;
       if (state(user).group == &group) return user->is_elementwise() && user->shape == group.anchor->shape;

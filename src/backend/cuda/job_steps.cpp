@@ -85,7 +85,8 @@ struct ReduceTiling {
 
     // A thread takes several steps only once every multiprocessor has plenty of threads.
     const int64_t steps =
-        std::clamp<int64_t>(positions.typical() * extent.typical() / (int64_t{512} * target.multiprocessors), 1, 4);
+        std::clamp<int64_t>(positions.typical() * extent.typical() / (int64_t{512} * target.multiprocessors), 1,
+                            has_window(group) && group.reductions.size() > 1 ? 1 : 4);
     const int together = has_window(group) ? kWarp : steps > 1 ? 8 : 2;
     const int least_positions = reduces_last_axis ? 1 : power_of_two_for(whole[last].typical() / width, together);
     lanes = power_of_two_for(divide_up(extent.typical(), steps), 512 / least_positions);
@@ -93,12 +94,23 @@ struct ReduceTiling {
   }
 
   bool is_reduced(int axis) const { return std::ranges::count(axes, axis) > 0; }
+  int kept_width() const { return reduces_last_axis ? 1 : width; }
   int threads() const { return lanes * positions_per_block; }
 
-  /// Adds an accessor's parameters, and gives their place in the whole shape, or in the kept one.
+  /// The steps that each thread takes, if they are few enough to hold in registers; else 0.
+  int held_steps(const Group& group) const {
+    const int64_t steps = divide_up(extent.max(), lanes);
+    return extent.min() > 0 && steps <= (has_window(group) ? 1 : 4) ? static_cast<int>(steps) : 0;
+  }
+
+  /// Adds the parameters (position, step) to an accessor, and gives their place.
   Coordinates coordinates(Emitter& code, bool with_reduced_axes) const {
-    Size position = code.coordinate(positions);
-    Size step = code.coordinate(extent);
+    const Size position = code.coordinate(positions);
+    return place(code, position, code.coordinate(extent), with_reduced_axes);
+  }
+
+  /// In the whole shape, or in the kept one.
+  Coordinates place(const Emitter& code, Size position, Size step, bool with_reduced_axes) const {
     Size& along_vector = reduces_last_axis ? step : position;
     along_vector = along_vector * width + code.lane();
     const Coordinates in_kept = reshaped({position}, {element_count(kept)}, kept);
@@ -121,10 +133,69 @@ std::string identity_code(Reduction reduction, DType dtype) {
   return literal_code(dtype, bits);
 }
 
-WrittenJob write_reduction(KernelWriter& kernel, const Group& group) {
-  const ReduceTiling tiling(group, kernel.plan().target());
-  const int kept_width = tiling.reduces_last_axis ? 1 : tiling.width;
-  Problem problem;
+/// If the group stores its first reduction's input, adds that store for the element `at` of the whole shape.
+void store_side_result(Emitter& code, const Group& group, const Shape& whole, const Coordinates& at,
+                       std::string_view condition) {
+  if (Value side = group.side_result; side != nullptr) {
+    code.store(side, offset_of(at, dense_strides(whole)), code.value(side, reshaped(at, whole, side->shape)),
+               code.kernel().plan().storage(side).buffer, condition);
+  }
+}
+
+void store_root(Emitter& code, Value root, const Coordinates& at, std::string_view condition) {
+  code.store(root, offset_of(at, dense_strides(root->shape)), code.value(root, at),
+             code.kernel().plan().storage(root).buffer, condition);
+}
+
+/// Adds one accessor that loads every operand once, and gives the statement that runs it.
+std::string write_held_reductions(KernelWriter& kernel, Problem& problem, const Group& group,
+                                  const ReduceTiling& tiling) {
+  Emitter code(kernel, tiling.width);
+  code.compute_here(group.root);
+  code.compute_here(group.side_result);
+  const Size position = code.coordinate(tiling.positions);
+  const Size lane = code.coordinate(tiling.lanes);
+  std::vector<std::pair<Coordinates, std::string>> steps;
+  for (int i = 0; i < tiling.held_steps(group); ++i) {
+    const Size step = lane + i * tiling.lanes;
+    const std::string exists =
+        code.define("bool", fmt::format("$ = {} < {};", code.index(step), code.index(tiling.extent)));
+    steps.emplace_back(tiling.place(code, position, min(step, tiling.extent - 1), true), exists);
+    store_side_result(code, group, tiling.whole, steps.back().first, "valid && " + exists);
+  }
+
+  for (Value reduce : group.reductions) {
+    const DType dtype = compute_type(reduce->dtype);
+    const Reduction reduction = reduce->as<op::Reduce>()->reduction;
+    const std::string_view combine = combiner_of(reduction);
+    std::string own;
+    for (const auto& [at, exists] : steps) {
+      const std::string term = fmt::format("({} ? {} : {})", exists, code.value(reduce->inputs[0], at).element("j"),
+                                           identity_code(reduction, dtype));
+      own = own.empty() ? term : fmt::format("{}{{}}({}, {})", combine, own, term);
+    }
+    own = code.define(vector_type(dtype, tiling.width), fmt::format("TW_EACH(j, {}) $.set(j, {});", tiling.width, own));
+    const std::string total = fmt::format("$ = reducer.template combine<{}>({});", combine, own);
+    code.bind(reduce, {code.define(vector_type(dtype, tiling.kept_width()), total, Emitter::Call::Finish), dtype,
+                       tiling.kept_width()});
+  }
+
+  if (group.root->shape == tiling.whole) {
+    for (const auto& [at, exists] : steps) store_root(code, group.root, at, "valid && " + exists);
+  } else {
+    code.set_width(tiling.kept_width());
+    store_root(code, group.root, tiling.place(code, position, 0, false),
+               fmt::format("valid && {} == 0", code.index(lane)));
+  }
+  if (code.registers().total() > kMostLoadedRegisters) code.load_late();
+  problem.add(code.to_struct("Whole", "bool valid, const auto& reducer", {}));
+  return "    reducer.run_held<P::Whole>();\n";
+}
+
+/// Adds an accessor for each reduction and one for the result, and gives the statements that run them.
+std::string write_streamed_reductions(KernelWriter& kernel, Problem& problem, const Group& group,
+                                      const ReduceTiling& tiling) {
+  const int kept_width = tiling.kept_width();
   int registers = 1;
   const auto start = [&](Emitter& code, size_t known_reductions) {
     code.compute_here(group.root);
@@ -142,45 +213,46 @@ WrittenJob write_reduction(KernelWriter& kernel, const Group& group) {
     problem.add(code.to_struct(name, "bool valid", result));
   };
 
-  std::string calls;
-  int widest_total = 0;
+  std::string calls = "    follow_previous_kernel();\n";
   for (size_t i = 0; i < group.reductions.size(); ++i) {
     Value reduce = group.reductions[i];
     const DType dtype = compute_type(reduce->dtype);
     Emitter code(kernel, tiling.width);
     start(code, i);
     const Coordinates at = tiling.coordinates(code, true);
-    if (Value side = group.side_result; side != nullptr) {
-      const Size offset = offset_of(at, dense_strides(tiling.whole));
-      const Variable value = code.value(side, reshaped(at, tiling.whole, side->shape));
-      if (i == 0) code.store(side, offset, value, kernel.plan().storage(side).buffer);
-    }
+    if (i == 0) store_side_result(code, group, tiling.whole, at, "valid");
     add_accessor(code, fmt::format("Term{}", i),
                  code.converted(code.value(reduce->inputs[0], at), dtype, tiling.width).name);
     problem.add(fmt::format("{} total{};", vector_type(dtype, kept_width), i));
     const Reduction reduction = reduce->as<op::Reduce>()->reduction;
     calls += fmt::format("    p.total{0} = reducer.reduce<P::Term{0}, {1}>({2});\n", i, combiner_of(reduction),
                          identity_code(reduction, dtype));
-    widest_total = std::max(widest_total, byte_size(dtype) * kept_width);
   }
 
   const bool writes_all = group.root->shape == tiling.whole;
   Emitter code(kernel, writes_all ? tiling.width : kept_width);
   start(code, group.reductions.size());
-  const Coordinates at = tiling.coordinates(code, writes_all);
-  code.store(group.root, offset_of(at, dense_strides(group.root->shape)), code.value(group.root, at),
-             kernel.plan().storage(group.root).buffer);
+  store_root(code, group.root, tiling.coordinates(code, writes_all), "valid");
   add_accessor(code, "Output", {});
-  calls += fmt::format("    reducer.{}<P::Output>();\n", writes_all ? "write_all" : "write_kept");
+  problem.constant(
+      "kBatch",
+      std::clamp<int64_t>(std::min<int64_t>(divide_up(tiling.extent.typical(), tiling.lanes), 48 / registers), 1, 4));
+  return calls + fmt::format("    reducer.{}<P::Output>();\n", writes_all ? "write_all" : "write_kept");
+}
 
+WrittenJob write_reduction(KernelWriter& kernel, const Group& group) {
+  const ReduceTiling tiling(group, kernel.plan().target());
+  Problem problem;
+  const std::string calls = (tiling.held_steps(group) > 0 ? write_held_reductions : write_streamed_reductions)(
+      kernel, problem, group, tiling);
+  int widest_total = 0;
+  for (Value reduce : group.reductions)
+    widest_total = std::max(widest_total, byte_size(compute_type(reduce->dtype)) * tiling.kept_width());
   problem.constant("kReducesLastAxis", tiling.reduces_last_axis);
   problem.constant("kWidth", tiling.width);
   problem.constant("kLanes", tiling.lanes);
   problem.constant("kPositions", tiling.positions_per_block);
   problem.constant("kReductions", group.reductions.size());
-  problem.constant(
-      "kBatch",
-      std::clamp<int64_t>(std::min<int64_t>(divide_up(tiling.extent.typical(), tiling.lanes), 48 / registers), 1, 4));
   problem.add(fmt::format("TW_INLINE Index positions() const {{ return {}; }}", kernel.size(tiling.positions)));
   problem.add(fmt::format("TW_INLINE Index extent() const {{ return {}; }}", kernel.size(tiling.extent)));
   kernel.include("reduce");

@@ -99,7 +99,7 @@ MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const Matm
   // The accessors are written once for nothing, to count their registers.
   KernelWriter scratch(plan);
   const int depth_width = vector_width(shape.depth, 8);
-  const int width = vector_width(shape.columns, 8);
+  const int width = epilogue_width(group, 8);
   const Reader input(scratch, group.anchor->inputs[0], {shape.batch, shape.rows, shape.depth}, depth_width);
   const Epilogue output(scratch, group, width);
   return {.batch = shape.batch.typical(),
@@ -154,7 +154,7 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   kernel.describe(group);
   kernel.reach(packed->elements());
   const Size row_tiles = ceil_div(shape.rows, 64 * tiling.row_groups);
-  const int width = vector_width(shape.columns, tiling.run);
+  const int width = epilogue_width(group, tiling.run);
   Problem problem;
   problem.add(fmt::format("using Element = {};", device_type(input->dtype)));
   add_constants(problem, tiling);
@@ -208,7 +208,7 @@ void add_plain_matmul(PlanBuilder& plan, const Group& group) {
   constexpr int kTile = 64;
   const MatmulShape shape(*group.anchor);
   const DType sum = compute_type(group.anchor->dtype);
-  const int width = vector_width(shape.columns, 4);
+  const int width = epilogue_width(group, 4);
   KernelWriter kernel(plan);
   kernel.describe(group);
   Problem problem;

@@ -10,13 +10,13 @@ namespace tensorweld::cuda {
 namespace {
 
 // Fitted to measurements on an H100, in cycles and bytes a cycle.
-constexpr double kStagedBandwidth = 90;
+constexpr double kStagedBandwidth = 72;
 constexpr double kDirectBandwidth = 42;
 constexpr double kWeightBandwidth = 54;
 constexpr double kL2BandwidthPerMultiprocessor = 60;
 constexpr double kLoadLatency = 620;
 constexpr double kExchangeLatency = 300;
-constexpr double kExchangeBandwidth = 12;
+constexpr double kExchangeBandwidth = 17;
 constexpr double kCyclesPerResult = 11;
 
 constexpr int kBookkeepingRegisters = 28;
@@ -99,14 +99,20 @@ bool fit_registers(MatmulTiling& t, const MatmulProblem& problem, int resident_b
   return true;
 }
 
+/// Whether the weights alone take much of what a block can have. Lighter blocks gain little by having a multiprocessor
+/// to themselves.
+bool is_large(const MatmulTiling& t, const Target& target) {
+  return 3 * t.rounds * weight_bytes(t) >= half_of_shared_memory(target);
+}
+
 /// The chance that two blocks land on one multiprocessor while another stays idle, which doubles the time.
 ///
 /// Blocks start while the kernel before still runs, and go wherever there is most room. Only a kernel before that has
 /// a large block on nearly every multiprocessor spreads them evenly.
-double doubling_chance(int64_t blocks, const Neighbour& before, const Target& target) {
+double doubling_chance(const MatmulTiling& t, int64_t blocks, const Neighbour& before, const Target& target) {
   const bool is_spread =
       before.shared_bytes > half_of_shared_memory(target) && 10 * before.blocks >= 9 * target.multiprocessors;
-  double chance = is_spread ? 0.15 : 0.8;
+  const double chance = is_spread || !is_large(t, target) ? 0.1 : 0.6;
   return chance * std::min(static_cast<double>(blocks) / target.multiprocessors, 1.0);
 }
 
@@ -115,7 +121,7 @@ double estimate_cycles(const MatmulTiling& t, const MatmulProblem& problem, cons
   const int64_t turns = divide_up(blocks, usable_multiprocessors(target, t.cluster));
   const bool pairs = t.resident_blocks > 1 && t.shared_bytes <= half_of_shared_memory(target);
   const double load =
-      static_cast<double>(turns) + (pairs && turns % 2 == 1 ? doubling_chance(blocks, problem.before, target) : 0);
+      static_cast<double>(turns) + (pairs && turns % 2 == 1 ? doubling_chance(t, blocks, problem.before, target) : 0);
   const auto waves = static_cast<double>(pairs ? divide_up(turns, 2) : turns);
   const bool starts_early = target.capability >= 90 && t.resident_blocks > 1 &&
                             fit_together(t.shared_bytes, problem.before.shared_bytes, target);
@@ -130,20 +136,22 @@ double estimate_cycles(const MatmulTiling& t, const MatmulProblem& problem, cons
   double streaming = load * (input / input_rate + weights / kWeightBandwidth) - early / kWeightBandwidth;
   // Loads stall whenever their registers or stages run out.
   if (!t.stages_input) streaming += waves * 0.8 * kLoadLatency * static_cast<double>(divide_up(t.rounds, t.ahead) - 1);
-  streaming = std::max(streaming,
-                       waves * kLoadLatency * (t.weights_are_resident ? 0.6 : 1.2) * (t.rounds - t.stages) / t.stages);
+  streaming = std::max(streaming, waves * kLoadLatency * (t.weights_are_resident ? 0.6 : 2.2) * (t.rounds - t.stages) /
+                                      std::max(t.stages - 1, 1));
   const double l2 = (static_cast<double>(blocks) * (input + weights) - early * target.multiprocessors) /
                     (kL2BandwidthPerMultiprocessor * target.multiprocessors);
 
   // A step of wgmma takes as long as its arithmetic or its reads of shared memory.
   const double step =
-      is_hopper(target) ? std::max(t.columns / 2.0, t.stages_input ? (64.0 + t.columns) / 4 : 16) : 8 + 1.2 * t.columns;
+      is_hopper(target) ? std::max(t.columns / 2.0, t.stages_input ? (96.0 + t.columns) / 4 : 24) : 8 + 1.2 * t.columns;
   const double arithmetic = load * depth / 16 * t.row_groups * step;
 
   const double results = t.slices() == 1 ? t.row_groups * t.columns / 2.0 : t.columns / 4.0 / t.parts;
   double ending = kCyclesPerResult * results + 0.3 * kLoadLatency * (runs(t) - t.early_runs) / t.runs_ahead;
   if (t.cluster > 1) ending += kExchangeLatency + inbox_bytes(t) / kExchangeBandwidth;
   if (t.cluster == 1 && t.depth_groups > 1) ending += 100 + inbox_bytes(t) / 64.0;
+  // Whoever reads the moments must merge a part for each tile.
+  if (problem.writes_moments) ending += 8.0 * static_cast<double>(problem.columns / t.columns);
   if (t.inbox_displaced_rounds == t.rounds) ending += kExchangeLatency;
   // Blocks that share a multiprocessor hide much of each other's start and end.
   const double edges = (ending + kLoadLatency) * (pairs ? 1 + 0.35 * (load - 1) : load);
@@ -152,7 +160,7 @@ double estimate_cycles(const MatmulTiling& t, const MatmulProblem& problem, cons
                           : pairs                                                                   ? 0
                                                                                                     : 120;
   return std::max({streaming, l2, arithmetic}) + 0.15 * std::min(streaming, arithmetic) + edges + crowding +
-         (starts_early ? 0 : 250);
+         (starts_early ? 0 : 300);
 }
 
 /// Completes a tiling of which the tile and the slices are set.
@@ -204,7 +212,8 @@ MatmulTiling choose_tiling(const MatmulProblem& problem, const Target& target) {
           // All of shared memory is worth a try only where half of it does not hold everything.
           const std::optional<MatmulTiling> half = complete(outline, problem, target, true);
           if (half) candidates.push_back(*half);
-          if (half && target.capability >= 90 && block_count(*half, problem) <= target.multiprocessors) {
+          if (half && target.capability >= 90 && is_large(*half, target) &&
+              block_count(*half, problem) <= target.multiprocessors) {
             MatmulTiling& padded = candidates.emplace_back(*half);
             padded.shared_bytes = exclusive_shared_bytes(target);
             padded.cycles = estimate_cycles(padded, problem, target);

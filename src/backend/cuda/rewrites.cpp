@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "backend/cuda/families.h"
+#include "backend/cuda/indexing.h"
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
 #include "passes/views.h"
@@ -58,7 +59,27 @@ Value dense_convolution(Builder& b, Value x, Value filter, Window window, const 
                   views::transpose(b, views::reshape(b, filter, {outputs, depth}), {1, 0}));
 }
 
+/// The filter of a convolution in which every `merged` groups are one, with zeros between them.
+Value merge_groups(Builder& b, Value filter, int64_t groups, int64_t merged) {
+  const Size& inputs = filter->dim(-1);
+  const Size outputs = *exact_div(filter->dim(0), groups);
+  const Size taps = *exact_div(filter->elements(), filter->dim(0) * inputs);
+  Value is_own =
+      b.map(Function::Equal, {b.reshape(b.iota(merged), {merged, 1, 1, 1, 1}), b.reshape(b.iota(merged), {merged, 1})});
+  Value blocks = b.where(is_own, b.reshape(filter, {groups / merged, merged, outputs, taps, 1, inputs}),
+                         b.scalar(0.0, filter->dtype));
+  return b.reshape(blocks, with_last(filter->shape, inputs * merged));
+}
+
 Value grouped_convolution(Builder& b, Value x, Value filter, const op::Convolution& options, const Shape& result) {
+  // Groups of a few channels would fill neither a vector nor the tensor cores' narrowest tile.
+  int64_t merged = 1;
+  while (filter->dim(-1).min() > 1 && 2 * merged * filter->dim(-1).max() <= 16 && options.groups % (2 * merged) == 0)
+    merged *= 2;
+  if (merged > 1 && is_narrow_float(x->dtype)) {
+    return grouped_convolution(b, x, merge_groups(b, filter, options.groups, merged),
+                               {options.window, options.groups / merged}, result);
+  }
   const Size groups = options.groups;
   const Size& inputs = filter->dim(-1);
   const Size outputs = *exact_div(filter->dim(0), groups);
@@ -78,22 +99,32 @@ Value grouped_convolution(Builder& b, Value x, Value filter, const op::Convoluti
 }
 
 /// Whether `x` is likely to leave the epilogue of a tensor-core matmul, which can measure its rows on the way.
-bool follows_matmul(Value x, const Target& target, int depth = 8) {
+bool follows_matmul(Value x, const Uses& uses, const Target& target, int depth = 8) {
   if (x->is<op::MatMul>()) return matmul_family(*x, target) == Family::Matmul;
   if (depth == 0 || !(x->is_elementwise() || x->is<op::Reshape>())) return false;
   return std::ranges::any_of(x->inputs, [&](Value input) {
-    return input->rank() > 0 && input->dim(-1) == x->dim(-1) && follows_matmul(input, target, depth - 1);
+    return uses.has_one_use(input) && input->rank() > 0 && input->dim(-1) == x->dim(-1) &&
+           follows_matmul(input, uses, target, depth - 1);
   });
 }
 
-bool absorbs(Value matmul, Value normalize, const Target& target) {
+bool absorbs(Value matmul, Value normalize, const Uses& uses, const Target& target) {
   if (!matmul->is<op::MatMul>() || matmul->inputs[0] != normalize || !normalize->is<op::Normalize>()) return false;
   const bool known_at_load =
       std::ranges::all_of(std::array{matmul->inputs[1], normalize->inputs[1], normalize->inputs[2]},
                           [](Value value) { return value->stage != Stage::Call; });
   if (!known_at_load || matmul->inputs[1]->rank() != 2 || !is_narrow_float(normalize->dtype)) return false;
   const Family family = matmul_family(*matmul, target);
-  return family == Family::Matvec || (family == Family::Matmul && follows_matmul(normalize->inputs[0], target));
+  return family == Family::Matvec || (family == Family::Matmul && normalize->dim(-1).is_multiple_of(16) &&
+                                      follows_matmul(normalize->inputs[0], uses, target));
+}
+
+/// A matmul of a normalisation whose rows were regrouped, as for `addmm`, reads it directly.
+Value multiply_before_reshape(Rewriter& r, Value old) {
+  if (!old->is<op::MatMul>() || old->inputs[1]->rank() != 2) return nullptr;
+  Value rows = without_reshapes(old->inputs[0]);
+  if (!rows->is<op::Normalize>() || rows->rank() < 2 || rows->dim(-1) != old->inputs[0]->dim(-1)) return nullptr;
+  return r.reshape(r.matmul(r[rows], r[old->inputs[1]], old->dtype != rows->dtype), old->shape);
 }
 
 struct Moments {
@@ -179,12 +210,16 @@ Graph unfold_windows(const Graph& graph) {
   });
 }
 
-Graph fold_normalizations(const Graph& graph, const Target& target) {
-  const auto is_absorbing = [&](Value node) { return !node->inputs.empty() && absorbs(node, node->inputs[0], target); };
+Graph fold_normalizations(const Graph& original, const Target& target) {
+  const Graph graph = rewrite(original, multiply_before_reshape);
+  const Uses uses(graph);
+  const auto is_absorbing = [&](Value node) {
+    return !node->inputs.empty() && absorbs(node, node->inputs[0], uses, target);
+  };
   return rewrite(graph, [&](Rewriter& r, Value old) -> Value {
     if (old->is<op::Normalize>()) {
       const bool folds =
-          std::ranges::any_of(r.uses().users(old), [&](Value user) { return absorbs(user, old, target); });
+          std::ranges::any_of(r.uses().users(old), [&](Value user) { return absorbs(user, old, uses, target); });
       return folds ? apply_normalization(r, old) : nullptr;
     }
     if (is_absorbing(old)) return multiply_then_normalize(r, old, nullptr);

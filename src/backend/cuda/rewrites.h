@@ -14,7 +14,7 @@ Graph unfold_windows(const Graph& graph);
 
 /// Moves a normalisation behind the matmuls that read it, so that it needs no kernel:
 ///   normalize(x) W = factor * (x W' - mean * column_sums(W')) + bias W,  where W' = diag(scale) W.
-Graph fold_normalizations(const Graph& graph, const Target& target);
+Graph fold_normalizations(const Graph& original, const Target& target);
 
 /// Makes a tree of a concatenation of more parts than one kernel should choose among.
 Graph split_wide_concats(const Graph& graph);

@@ -8,6 +8,7 @@ namespace tensorweld::approximate {
 TW_INLINE float exp(float x) { return exp2_fast(x * kLog2E); }
 TW_INLINE float sigmoid(float x) { return reciprocal_fast(1 + exp(-x)); }
 TW_INLINE float silu(float x) { return x * sigmoid(x); }
+TW_INLINE float tanh(float x) { return math::abs(x) < 0.03F ? x - x * x * x * (1.F / 3) : 2 * sigmoid(2 * x) - 1; }
 TW_INLINE float gelu_tanh(float x) { return x * sigmoid(x * (1.59576912F + 0.0713548163F * x * x)); }
 
 /// GELU is max(x, 0) - t erfc(t / sqrt 2) / 2 with t = |x|. This fit of the tail is within 6e-7 of it.

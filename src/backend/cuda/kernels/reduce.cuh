@@ -20,11 +20,32 @@ class Reducer {
         lane_(P::kReducesLastAxis ? thread_index() % P::kLanes : thread_index() / P::kPositions),
         place_(P::kReducesLastAxis ? thread_index() / P::kLanes : thread_index() % P::kPositions),
         inside_(block * P::kPositions + place_ < p.positions()),
-        position_(least(block * P::kPositions + place_, p.positions() - 1)) {
+        position_(least(block * P::kPositions + place_, p.positions() - 1)) {}
+
+  /// Where a thread can hold all its steps, one accessor on (position, lane) does everything, and calls `combine`.
+  template <class Accessor>
+  TW_INLINE void run_held() const {
+    Accessor accessor;
+    accessor.prepare(p_, position_, lane_);
     follow_previous_kernel();
+    accessor.fetch(p_);
+    accessor.finish(p_, inside_, *this);
   }
 
-  /// Gives every thread of a position the result.
+  /// Gives every thread of a position the total of their vectors.
+  template <class Combine, class T>
+  TW_INLINE Vec<T, kKeptWidth> combine(const Vec<T, P::kWidth>& own) const {
+    Vec<T, kKeptWidth> result;
+    TW_EACH(i, kKeptWidth) {
+      T total = own[i];
+      if (P::kReducesLastAxis) TW_EACH(j, P::kWidth - 1) total = Combine{}(total, own[j + 1]);
+      result.set(i, across_lanes<Combine, kLanesInWarp, kStride>(total));
+    }
+    return kWarps > 1 ? across_warps<Combine>(result) : result;
+  }
+
+  // Otherwise each reduction, and then the result, reads its operands anew. Follow the kernel before first.
+
   template <class Accessor, class Combine, class T>
   TW_INLINE Vec<T, kKeptWidth> reduce(T identity) const {
     T totals[P::kWidth];
@@ -33,10 +54,9 @@ class Reducer {
       const auto values = accessor.finish(p_, inside_);
       TW_EACH(i, P::kWidth) totals[i] = Combine{}(totals[i], values[i]);
     });
-    if (P::kReducesLastAxis) TW_EACH(i, P::kWidth - 1) totals[0] = Combine{}(totals[0], totals[i + 1]);
-    Vec<T, kKeptWidth> result;
-    TW_EACH(i, kKeptWidth) result.set(i, across_lanes<Combine, kLanesInWarp, kStride>(totals[i]));
-    return kWarps > 1 ? across_warps<Combine>(result) : result;
+    Vec<T, P::kWidth> own;
+    TW_EACH(i, P::kWidth) own.set(i, totals[i]);
+    return combine<Combine>(own);
   }
 
   /// Writes a result that has the reduced axes.

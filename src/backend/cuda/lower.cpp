@@ -159,6 +159,7 @@ Fusion expand_and_fuse(Graph& graph, const Target& target) {
 
 Program lower(Graph graph, const Target& target) {
   PassRunner run(graph);
+  run("remove_empty_tensors", remove_empty_tensors);
   run("split_wide_concats", split_wide_concats);
   run("unfold_windows", unfold_windows);
   run("fold_normalizations", [&](const Graph& g) { return fold_normalizations(g, target); });

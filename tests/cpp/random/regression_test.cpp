@@ -65,6 +65,8 @@ TEST_F(Lowering, ReducesColumnsOfInt16AcrossWarps) {
   check(b.reduce(Reduction::Sum, input({200, 16}, DType::Int16), {0}));
 }
 
+TEST_F(Lowering, MultipliesNormalizedRowsThatAreEmpty) { check(b.matmul(layer_norm(input({1, 0})), weight({0, 12}))); }
+
 TEST_F(Lowering, ConcatenatesHundredsOfParts) {
   std::vector<Value> parts;
   for (int i = 0; i < 130; ++i) parts.push_back(input({2, 8}));

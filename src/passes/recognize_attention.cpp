@@ -1,5 +1,4 @@
 // softmax(scale * q kᵀ + mask) v, spelled out.
-#include <array>
 #include <cmath>
 
 #include "passes/passes.h"
@@ -46,6 +45,18 @@ std::optional<Scores> match_scores(const Uses& uses, Value x, int depth = 8) {
   return std::nullopt;
 }
 
+/// `x` without the constant that it was multiplied by, if any, which goes into `scale`.
+Value without_factor(Builder& b, Value x, double& scale) {
+  if (x->is<op::Transpose, op::Reshape>()) return views::apply(b, *x, without_factor(b, x->inputs[0], scale));
+  // A 16-bit operand may have been scaled in float32.
+  const auto scaled = split_factor(x->is<op::Cast>() ? x->inputs[0] : x);
+  if (!scaled) return x;
+  Value unscaled = x->is<op::Cast>() && scaled->first->is<op::Cast>() ? scaled->first->inputs[0] : scaled->first;
+  if (unscaled->dtype != x->dtype) return x;
+  scale *= scaled->second;
+  return unscaled;
+}
+
 /// [batch..., rows, columns] with a batch of two axes.
 Value as_heads(Builder& b, Value x) {
   const Size outer = element_count(std::span(x->shape).first(x->rank() - 3));
@@ -63,28 +74,18 @@ Value find_attention(Rewriter& r, Value mixed) {
   if (!scores || scores->product->shape != mixed->inputs[0]->shape || softmax->dim(-1) != scores->product->dim(-1))
     return nullptr;
 
-  std::array<Value, 2> operands = {scores->product->inputs[0], scores->product->inputs[1]};
-  for (Value& operand : operands) {
-    // A 16-bit operand may have been scaled in float32.
-    const auto scaled = split_factor(operand->is<op::Cast>() ? operand->inputs[0] : operand);
-    if (!scaled) continue;
-    Value unscaled =
-        operand->is<op::Cast>() && scaled->first->is<op::Cast>() ? scaled->first->inputs[0] : scaled->first;
-    if (unscaled->dtype != operand->dtype) continue;
-    operand = unscaled;
-    scores->scale *= scaled->second;
-  }
-  if (operands[0]->dtype != mixed->dtype || mixed->inputs[1]->dtype != mixed->dtype || !std::isfinite(scores->scale))
-    return nullptr;
+  if (scores->product->inputs[0]->dtype != mixed->dtype || mixed->inputs[1]->dtype != mixed->dtype) return nullptr;
+  Value queries = without_factor(r, r[scores->product->inputs[0]], scores->scale);
+  Value keys = r.swap_axes(without_factor(r, r[scores->product->inputs[1]], scores->scale), -1, -2);
+  if (!std::isfinite(scores->scale)) return nullptr;
   Value mask = nullptr;
   for (Value term : scores->terms) {
     Value wide = views::reshape(r, r[term], scores->product->shape);
     if (scores->terms.size() > 1 || wide->dtype != mixed->dtype) wide = r.cast(wide, compute_type(mixed->dtype));
     mask = mask != nullptr ? r.add(mask, wide) : wide;
   }
-  Value attention = r.attention(as_heads(r, r[operands[0]]), as_heads(r, r.swap_axes(r[operands[1]], -1, -2)),
-                                as_heads(r, r[mixed->inputs[1]]), mask != nullptr ? as_heads(r, mask) : nullptr,
-                                scores->scale, /*causal=*/false);
+  Value attention = r.attention(as_heads(r, queries), as_heads(r, keys), as_heads(r, r[mixed->inputs[1]]),
+                                mask != nullptr ? as_heads(r, mask) : nullptr, scores->scale, /*causal=*/false);
   return views::reshape(r, attention, mixed->shape);
 }
 

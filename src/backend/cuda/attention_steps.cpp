@@ -90,7 +90,7 @@ std::optional<AttentionTiling> complete(AttentionTiling t, const AttentionProble
   const double together = groups * turns * std::max({0.9 * softmax, products, stage / 40.0 / groups});
   const double waves = shares ? std::ceil(turns / 2) : turns;
   t.cycles = static_cast<double>(tiles) * std::max(alone * waves, together) + 900 * waves +
-             (t.cluster > 1      ? 350
+             (t.cluster > 1      ? 700
               : t.key_groups > 1 ? 50
                                  : 0) *
                  waves +

@@ -36,8 +36,8 @@ inline int register_limit(int threads, int resident_blocks) {
 
 /// A cluster lies within one group of multiprocessors, so large ones leave some idle.
 inline int usable_multiprocessors(const Target& target, int cluster) {
-  const int groups = std::max(target.multiprocessors / 16 - (cluster > 4 ? 1 : 0), 1);
-  return cluster <= 2 ? target.multiprocessors : groups * (16 / cluster * cluster);
+  if (cluster <= 2) return target.multiprocessors;
+  return std::max(target.multiprocessors * (cluster <= 4 ? 10 : 9) / 11 / cluster, 1) * cluster;
 }
 
 template <class Tiling>

@@ -84,10 +84,13 @@ struct ReduceTiling {
     extent = floor_div(element_count(reduced), reduces_last_axis ? width : 1);
 
     // A thread takes several steps only once every multiprocessor has plenty of threads.
-    const int64_t steps =
+    int64_t steps =
         std::clamp<int64_t>(positions.typical() * extent.typical() / (int64_t{512} * target.multiprocessors), 1,
                             has_window(group) && group.reductions.size() > 1 ? 1 : 4);
-    const int together = has_window(group) ? kWarp : steps > 1 ? 8 : 2;
+    // Adding up a column across warps costs more than a few loads do.
+    if (!reduces_last_axis && !has_window(group))
+      steps = std::max(steps, std::clamp<int64_t>(extent.typical() / 16, 1, 4));
+    const int together = has_window(group) ? kWarp : positions.typical() >= int64_t{8} * target.multiprocessors ? 8 : 2;
     const int least_positions = reduces_last_axis ? 1 : power_of_two_for(whole[last].typical() / width, together);
     lanes = power_of_two_for(divide_up(extent.typical(), steps), 512 / least_positions);
     positions_per_block = std::max(least_positions, kThreads / lanes);

@@ -170,6 +170,8 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   problem.constant("kWeightsAreEarly", described.weights_are_early);
   problem.constant("kWeightsAreReadOnce",
                    described.weights_are_early && row_tiles.typical() <= 4 && plan.program().weights_outgrow_l2());
+  bool prefetches = described.weights_are_early && packed->elements().typical() * 2 <= plan.target().l2_bytes / 4;
+  problem.constant("kPrefetchesWeights", prefetches);
   problem.constant("kWritesMoments", described.writes_moments);
   add_sizes(problem, kernel, group);
   problem.add(fmt::format("TW_INLINE const Element* weights(Index batch) const {{ return {} + batch * {}; }}",

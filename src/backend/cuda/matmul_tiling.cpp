@@ -120,8 +120,12 @@ double estimate_cycles(const MatmulTiling& t, const MatmulProblem& problem, cons
   const int64_t blocks = block_count(t, problem);
   const int64_t turns = divide_up(blocks, usable_multiprocessors(target, t.cluster));
   const bool pairs = t.resident_blocks > 1 && t.shared_bytes <= half_of_shared_memory(target);
-  const double load =
-      static_cast<double>(turns) + (pairs && turns % 2 == 1 ? doubling_chance(t, blocks, problem.before, target) : 0);
+  // The few clusters that find no free group of multiprocessors slow only their neighbours.
+  const bool nearly_fits = pairs && turns == 2 && t.cluster <= 4 && blocks <= target.multiprocessors;
+  const double load = nearly_fits
+                          ? 1.3
+                          : static_cast<double>(turns) +
+                                (pairs && turns % 2 == 1 ? doubling_chance(t, blocks, problem.before, target) : 0);
   const auto waves = static_cast<double>(pairs ? divide_up(turns, 2) : turns);
   const bool starts_early = target.capability >= 90 && t.resident_blocks > 1 &&
                             fit_together(t.shared_bytes, problem.before.shared_bytes, target);

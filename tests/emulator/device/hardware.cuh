@@ -54,7 +54,6 @@ void load_weights(uint32_t (&words)[4], const void* source) {
   const emulator::Cell cell = *static_cast<const emulator::Cell*>(source);
   memcpy(words, &cell, sizeof(cell));
 }
-inline void prefetch_to_l2(const void* /*source*/) {}
 // Threads change only at barriers and warp-wide instructions, so all between those is atomic.
 inline uint32_t compare_and_swap(uint32_t* word, uint32_t expected, uint32_t desired) {
   return __sync_val_compare_and_swap(word, expected, desired);

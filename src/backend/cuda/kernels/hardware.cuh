@@ -80,7 +80,6 @@ TW_INLINE void load_weights(uint32_t (&words)[4], const void* source) {
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "l"(source));
 }
-TW_INLINE void prefetch_to_l2(const void* source) { asm volatile("prefetch.global.L2 [%0];" ::"l"(source)); }
 /// Both give the value that was there.
 TW_INLINE uint32_t compare_and_swap(uint32_t* word, uint32_t expected, uint32_t desired) {
   return atomicCAS(word, expected, desired);

@@ -83,9 +83,11 @@ TW_INLINE T rsqrt(T x) {
 #endif
 }
 
+/// The exponential is of a negative number, so that it cannot overflow where the result is still subnormal.
 template <class T>
 TW_INLINE T sigmoid(T x) {
-  return 1 / (1 + exp(-x));
+  const T tail = exp(-TW_LIBM::fabs(x));
+  return (x < 0 ? tail : 1) / (1 + tail);
 }
 
 template <class T>
@@ -93,10 +95,16 @@ TW_INLINE T silu(T x) {
   return x * sigmoid(x);
 }
 
+/// Written with erfc, as 1 + erf cancels for negative `x`.
 template <class T>
 TW_INLINE T gelu(T x) {
-  constexpr auto kRootOfHalf = static_cast<T>(0.70710678118654752440);
-  return static_cast<T>(0.5) * x * (1 + erf(x * kRootOfHalf));
+  constexpr double kRootOfHalf = 0.70710678118654752440;
+  constexpr auto kHigh = static_cast<T>(kRootOfHalf);
+  constexpr auto kLow = static_cast<T>(kRootOfHalf - kHigh);
+  const T t = -x * kHigh;
+  // The tail falls so steeply that it would magnify the rounding of `t` a hundred times.
+  const T lost = TW_LIBM::fma(-x, kHigh, -t) - x * kLow;
+  return static_cast<T>(0.5) * x * TW_LIBM::erfc(t) * (t > 1 && t < 32 ? 1 - 2 * t * lost : 1);
 }
 
 /// Written with (1 + tanh(u)) / 2 = sigmoid(2 u), which is cheaper and does not cancel for negative `x`.

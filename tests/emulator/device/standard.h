@@ -22,9 +22,11 @@ using uint64_t = unsigned long long;
 // clang-format off
 namespace std {
 TW_UNARY(fabs) TW_UNARY(floor) TW_UNARY(ceil) TW_UNARY(rint) TW_UNARY(trunc) TW_UNARY(sqrt) TW_UNARY(erf)
-TW_UNARY(exp) TW_UNARY(expm1) TW_UNARY(log) TW_UNARY(log1p)
+TW_UNARY(erfc) TW_UNARY(exp) TW_UNARY(expm1) TW_UNARY(log) TW_UNARY(log1p)
 TW_UNARY(sin) TW_UNARY(cos) TW_UNARY(tan) TW_UNARY(asin) TW_UNARY(acos) TW_UNARY(atan)
 TW_UNARY(sinh) TW_UNARY(cosh) TW_UNARY(tanh) TW_UNARY(asinh) TW_UNARY(acosh) TW_UNARY(atanh)
 TW_BINARY(atan2) TW_BINARY(fmod) TW_BINARY(pow)
+inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
 }
 // clang-format on

@@ -7,8 +7,6 @@
 namespace tensorweld::ops {
 namespace {
 
-int64_t extent(const Window& window, size_t axis) { return (window.size[axis] - 1) * window.dilation[axis] + 1; }
-
 /// Pools one axis into `parts` parts: their means if `reduction` is Sum.
 Value adaptive_pool_axis(Builder& b, Reduction reduction, Value x, int axis, const Size& parts) {
   const Size size = x->dim(axis);
@@ -54,6 +52,8 @@ Formula cubic_weight(const Formula& fraction, int tap) {
 
 }  // namespace
 
+int64_t extent(const Window& window, size_t axis) { return (window.size[axis] - 1) * window.dilation[axis] + 1; }
+
 Value to_channels_last(Builder& b, Value x) { return move_axis(b, x, 1, -1); }
 
 Value to_channels_first(Builder& b, Value x) { return move_axis(b, x, -1, 1); }
@@ -97,8 +97,12 @@ Value average_pool(Builder& b, Value x, const Window& window, const Shape& count
     }
     const Formula start =
         Formula(b, positions(b, total->shape, axis)) * integer(window.stride[i]) - integer(window.pad_before[i]);
-    const Formula end = (start + integer(window.size[i])).at_most(integer(x->dim(axis) + counted[i]));
-    count = count * (end - start.at_least(integer(-counted[i])));
+    const auto taps_before = [&](const Size& bound) {
+      const Formula reach = (-start + integer(bound + window.dilation[i] - 1)) / integer(window.dilation[i]);
+      return reach.at_least(0).at_most(integer(window.size[i]));
+    };
+    // A window that holds only padding gives 0.
+    count = count * (taps_before(x->dim(axis) + counted[i]) - taps_before(-counted[i])).at_least(1);
   }
   return b.cast(b.div(total, count.to(total->dtype)), x->dtype);
 }
@@ -128,12 +132,17 @@ Value adaptive_max_pool(Builder& b, Value x, const Shape& sizes) { return adapti
 Value resize_axis(Builder& b, Value x, int axis, const Size& size, Interpolation interpolation, Sampling sampling,
                   std::optional<double> scale) {
   const Size source = x->dim(axis);
-  const bool nearest = interpolation == Interpolation::Nearest;
+  const bool nearest = interpolation == Interpolation::Nearest || interpolation == Interpolation::NearestLower;
   if (const std::optional<Size> factor = exact_div(size, source); factor && factor->is_constant()) {
     const bool exact = !scale || *scale == static_cast<double>(factor->value());
     if (exact && (*factor == 1 || (nearest && sampling != Sampling::Corners))) {
       return repeat_elements(b, x, axis, *factor);
     }
+  }
+  if (interpolation == Interpolation::NearestLower) {
+    // In integers, as rounding must not decide a tie.
+    const Formula twice_centre = (Formula(b, b.iota(size)) * 2 + 1) * size_as(b, source, DType::Int64);
+    return b.gather(x, axis, {(twice_centre - 1) / size_as(b, size * 2, DType::Int64)}, OutOfRange::Clamp);
   }
   const DType real = x->dtype == DType::Float64 ? DType::Float64 : DType::Float32;
   const auto ratio = [&](const Size& top, const Size& bottom) -> Value {

@@ -9,6 +9,9 @@ namespace tensorweld::ops {
 Value to_channels_last(Builder& b, Value x);
 Value to_channels_first(Builder& b, Value x);
 
+/// How many elements of a spatial axis the window spans.
+int64_t extent(const Window& window, size_t axis);
+
 /// The gradient of a convolution by `window` with respect to its input. `filter` is `[C, window..., O / groups]`, and
 /// the window's padding is cut from the result; negative padding extends it.
 Value transposed_convolution(Builder& b, Value x, Value filter, const Window& window, int64_t groups);
@@ -23,7 +26,12 @@ Value max_pool_indices(Builder& b, Value x, const Window& window);
 Value adaptive_average_pool(Builder& b, Value x, const Shape& sizes);
 Value adaptive_max_pool(Builder& b, Value x, const Shape& sizes);
 
-enum class Interpolation : uint8_t { Nearest, Linear, Cubic };
+enum class Interpolation : uint8_t {
+  Nearest,
+  NearestLower,  ///< Nearest to the centres, whatever the sampling and the scale. A tie goes to the lower element.
+  Linear,
+  Cubic,
+};
 /// Where element `i` of a resized axis lies in the source, with `step` source elements to each.
 enum class Sampling : uint8_t {
   Starts,   ///< `i * step`

@@ -27,7 +27,8 @@ Value batch_norm(Builder& b, Value x, int axis, Value mean, Value variance, Valu
   const auto wide = [&](Value value) { return Formula(b, b.cast(value, compute_type(x->dtype))); };
   Formula factor = (wide(variance) + epsilon).apply(Function::Rsqrt);
   if (scale != nullptr) factor = factor * wide(scale);
-  const Formula shift = bias != nullptr ? wide(bias) - wide(mean) * factor : -(wide(mean) * factor);
+  Formula shift(b, bias != nullptr ? wide(bias) : b.full(factor->shape, 0.0, factor->dtype));
+  if (mean != nullptr) shift = shift - wide(mean) * factor;
   return (wide(x) * along_axis(b, factor, axis, x->rank()) + along_axis(b, shift, axis, x->rank())).to(x->dtype);
 }
 

@@ -10,7 +10,7 @@ Value matmul(Builder& b, Value left, Value right);
 /// `x [..., K]` by `weight [N, K]`, plus `bias`.
 Value linear(Builder& b, Value x, Value weight, Value bias);
 
-/// Normalises by given statistics. The other operands are vectors along `axis`.
+/// Normalises by given statistics. The other operands are vectors along `axis`. A null mean is 0.
 Value batch_norm(Builder& b, Value x, int axis, Value mean, Value variance, Value scale, Value bias, double epsilon);
 /// Layer normalisation if `centred`, else RMS normalisation, over the last `axes` axes.
 Value layer_norm(Builder& b, Value x, int axes, Value scale, Value bias, double epsilon, bool centred);

@@ -123,6 +123,14 @@ Value vector_norm(Builder& b, Value x, const std::vector<int>& axes, double orde
   return sum(magnitude.apply(Function::Pow, order)).apply(Function::Pow, 1 / order).to(x->dtype);
 }
 
+Value log_sum_exp(Builder& b, Value x, const std::vector<int>& axes) {
+  const Formula wide = Formula(b, x).widened();
+  const Formula peak(b, reduce(b, Reduction::Max, wide, axes));
+  const Formula shift = peak.where(peak.apply(Function::Abs).below(std::numeric_limits<double>::infinity()), 0);
+  const Formula total(b, reduce(b, Reduction::Sum, (wide - shift).apply(Function::Exp), axes));
+  return (total.apply(Function::Log) + shift).to(x->dtype);
+}
+
 Value arg_extreme(Builder& b, Reduction reduction, Value x, int axis) {
   // A cast fixes the rounding, which the comparison with the extreme relies on.
   const Formula wide = Formula(b, x).widened();

@@ -12,6 +12,8 @@ Value mean(Builder& b, Value x, const std::vector<int>& axes);
 Value variance(Builder& b, Value x, const std::vector<int>& axes, double correction);
 /// The `order`-norm. Infinite orders give the largest or least magnitude, and 0 counts what is not zero.
 Value vector_norm(Builder& b, Value x, const std::vector<int>& axes, double order);
+/// `log(sum(exp(x)))`, without overflow.
+Value log_sum_exp(Builder& b, Value x, const std::vector<int>& axes);
 /// The first index of the Min or Max along `axis`, or of NaN if there is one.
 Value arg_extreme(Builder& b, Reduction reduction, Value x, int axis);
 

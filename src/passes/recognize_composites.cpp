@@ -60,15 +60,16 @@ Value radicand_of(Value factor, bool divides) {
 /// `distance` times or over `factor`, as a Normalize, or null.
 Value find_normalize(Builder& b, Value distance, Value factor, bool divides) {
   Value radicand = radicand_of(unbroadcast(factor), divides);
-  const auto padded = radicand != nullptr ? split_constant(radicand, Function::Add) : std::nullopt;
-  Value square = padded ? averaged_by(padded->first) : nullptr;
+  if (radicand == nullptr) return nullptr;
+  const auto [variance, epsilon] = split_constant(radicand, Function::Add).value_or(std::pair(radicand, 0.0));
+  Value square = averaged_by(variance);
   if (square == nullptr || !square->is(Function::Mul) || square->inputs[0] != square->inputs[1] ||
       unwidened(square->inputs[0]) != unwidened(distance)) {
     return nullptr;
   }
   const bool centred =
       distance->is(Function::Sub) && averaged_by(unbroadcast(distance->inputs[1])) == unwidened(distance->inputs[0]);
-  return b.normalize(centred ? distance->inputs[0] : distance, nullptr, nullptr, padded->second, centred);
+  return b.normalize(centred ? distance->inputs[0] : distance, nullptr, nullptr, epsilon, centred);
 }
 
 /// `weights / total` as a Softmax, or null. Without the maximum subtracted it would overflow where Softmax does not.

@@ -1,0 +1,34 @@
+// Recurrent networks, unrolled over their steps.
+#pragma once
+
+#include "ops/builder.h"
+
+namespace tensorweld::ops {
+
+using Activation = Value (*)(Builder&, Value);
+
+/// A GRU's or an LSTM's parameters, for `H` hidden features. The biases and the peephole may be null.
+struct RecurrentCell {
+  enum class Kind : uint8_t { Gru, Lstm };
+
+  Kind kind;
+  /// The order of the gates in the weights: the letters z, r and n of a GRU, or i, o, f and g of an LSTM.
+  std::string_view gates;
+  Value weight;            ///< `[gates * H, inputs]`
+  Value recurrent_weight;  ///< `[gates * H, H]`
+  Value bias, recurrent_bias;
+  Value peephole;    ///< `[3 * H]`, for the gates i, o and f. Each looks at the cell state before the step.
+  bool reset_after;  ///< A GRU applies its reset gate after the recurrent product.
+  /// For the gates, for the candidate, and for an LSTM's cell state.
+  std::vector<Activation> activations;
+};
+
+struct Recurrence {
+  std::vector<Value> states;  ///< After the last step.
+  Value sequence;             ///< `[steps, N, H]`: the hidden state that each step of the input gave.
+};
+
+/// Runs over `x [steps, N, inputs]` from `states`, each `[N, H]`: the hidden state, then an LSTM's cell state.
+Recurrence recur(Builder& b, const RecurrentCell& cell, Value x, std::vector<Value> states, bool backward);
+
+}  // namespace tensorweld::ops

@@ -8,3 +8,5 @@ tensorweld_component(cuda backend/cuda tensorweld_passes tensorweld_runtime tens
 tensorweld_embed_headers(tensorweld_cuda device_headers ${CMAKE_CURRENT_SOURCE_DIR} ir/scalar_*.h backend/cuda/kernels/*.cuh)
 tensorweld_component(aten frontend/aten tensorweld_ops)
 tensorweld_component(compiler compiler tensorweld_passes tensorweld_cpu tensorweld_cuda)
+tensorweld_component(webnn_frontend frontend/webnn tensorweld_ops)
+tensorweld_component(webnn webnn tensorweld_webnn_frontend tensorweld_compiler)

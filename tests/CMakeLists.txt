@@ -14,6 +14,12 @@ tensorweld_test(ir tensorweld_ir)
 tensorweld_test(ops tensorweld_passes)
 tensorweld_test(passes tensorweld_passes)
 tensorweld_test(cpu tensorweld_cpu tensorweld_ops)
+tensorweld_test(webnn tensorweld_webnn)
+
+add_executable(webnn_example ${PROJECT_SOURCE_DIR}/examples/webnn_dense.cpp)
+target_link_libraries(webnn_example PRIVATE tensorweld_webnn)
+add_test(NAME webnn_example COMMAND webnn_example)
+set_tests_properties(webnn_example PROPERTIES PASS_REGULAR_EXPRESSION "14 0 32 0")
 
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   add_subdirectory(emulator)

@@ -11,5 +11,7 @@ namespace nb = nanobind;
 void bind_compiler(nb::module_& module);
 /// Calling an engine with torch tensors.
 void bind_caller(nb::module_& module);
+/// The submodule `webnn`. `error` is the base of its errors.
+void bind_webnn(nb::module_& module, nb::handle error);
 
 }  // namespace tensorweld::python

@@ -46,4 +46,5 @@ NB_MODULE(_core, module) {
   python::bind_reports(module);
   python::bind_compiler(module);
   python::bind_caller(module);
+  python::bind_webnn(module, error);
 }

@@ -72,6 +72,7 @@ class Generator {
   Value reduction_chain(Value x);
   Value heads(DType dtype, const Shape& shape);
   Value attention_mask(DType dtype, const Shape& scores);
+  Value spelled_out_attention(Value q, Value k, Value v);
   Value attention(Value x);
 
   Value step(Value x);

@@ -1,6 +1,7 @@
 // The generator's steps of several operations.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "random/graphs/generator.h"
 
@@ -24,11 +25,20 @@ Value Generator::epilogue(Value x) {
   for (values_.push_back(x); chance(60); values_.push_back(x)) {
     const Size half = floor_div(x->dim(-1), 2);
     const auto gate = [&](Value a, Value b) { return b_.mul(b_.map(Function::Silu, {floating(a)}), floating(b)); };
-    switch (between(0, 7)) {
+    switch (between(0, 8)) {
       case 0: x = gate(b_.slice(x, -1, 0, half, 2), b_.slice(x, -1, 1, half, 2)); break;
       case 1: x = gate(b_.slice(x, -1, 0, half), b_.slice(x, -1, half, half)); break;
       case 2: x = chance(50) ? view(x) : with_rank(x, between(1, 4)); break;
       case 3: x = cast(x); break;
+      case 4: {
+        const int size = pick({2, 4, 8, 16});
+        if (x->rank() < 2 || !x->dim(-1).is_multiple_of(size)) break;
+        Shape heads = x->shape;
+        heads.back() = floor_div(heads.back(), size);
+        heads.emplace_back(size);
+        x = map(b_.swap_axes(b_.reshape(x, heads), -2, between(0, x->rank() - 2)));
+        break;
+      }
       default: x = b_.broadcast(map(x), x->shape);
     }
   }
@@ -59,9 +69,9 @@ Value Generator::convolution(Value x) {
   if (channels_first) x = b_.swap_axes(x, 1, -1);
   if (!x->dim(-1).is_constant() || x->dim(-1) == 0 || x->dim(-1).value() > 300) return x;
   const int64_t channels = x->dim(-1).value();
-  const int64_t groups = chance(60) ? 1 : chance(50) && channels % 2 == 0 ? 2 : channels;
+  const int64_t groups = chance(55) ? 1 : std::gcd(channels, pick<int64_t>({2, 4, 16, channels, channels}));
   const Window window = any_window(x);
-  Shape shape = {groups * (groups > 2 ? pick({1, 1, 2}) : is_large_ ? line_size() : pick({1, 3, 8, 16, 40}))};
+  Shape shape = {groups * (groups > 2 ? pick({1, 1, 2, 4}) : is_large_ ? line_size() : pick({1, 3, 8, 16, 40}))};
   shape.insert(shape.end(), window.size.begin(), window.size.end());
   shape.emplace_back(channels / groups);
   Value filter = source(x->dtype, shape, scaled_for(element_count(std::span(shape).subspan(1))), 85);
@@ -97,7 +107,7 @@ Value Generator::normalize(Value x) {
                        : b_.normalize(x, per_channel(1), per_channel(0), 1e-2, chance(60));
   values_.push_back(y);
   if (y->rank() < 2 || chance(25)) return y;
-  if (chance(70)) return product(y);
+  if (chance(70)) return product(chance(25) ? with_rank(y, between(2, 3)) : y);
   // The normalised value is also a residual.
   Value mixed =
       values_.emplace_back(b_.cast(linear(y, y->dim(-1).evaluate(case_.calls[0]) < 600 ? y->dim(-1) : 1), y->dtype));
@@ -143,6 +153,18 @@ Value Generator::attention_mask(DType dtype, const Shape& scores) {
   }
 }
 
+Value Generator::spelled_out_attention(Value q, Value k, Value v) {
+  const int rank = between(3, 4);
+  if (chance(40)) q = b_.mul(q, number(0.5, q));
+  Value scores = b_.matmul(with_rank(q, rank), b_.swap_axes(with_rank(k, rank), -1, -2));
+  if (chance(50)) scores = b_.cast(with_rank(scores, 4), compute_type(q->dtype));
+  if (chance(70)) scores = b_.map(pick({Function::Mul, Function::Div}), {scores, number(pick({0.75, 2.0}), scores)});
+  while (chance(40)) scores = b_.add(scores, partner(scores->dtype, scores->shape));
+  Value weights = b_.cast(values_.emplace_back(b_.softmax(scores, chance(90) ? -1 : -2)), q->dtype);
+  Value mixed = b_.matmul(with_rank(weights, rank), with_rank(v, rank));
+  return b_.reshape(mixed, {q->dim(0), q->dim(1), q->dim(2), v->dim(3)});
+}
+
 Value Generator::attention(Value x) {
   const DType dtype = floating(x)->dtype;
   const bool decodes = chance(40);
@@ -172,7 +194,9 @@ Value Generator::attention(Value x) {
   Value mask = position != nullptr && chance(50)
                    ? b_.map(Function::LessEqual, {b_.iota(keys[2]), b_.cast(position, DType::Int64)})
                    : attention_mask(dtype, {queries[0], queries[1], queries[2], keys[2]});
-  Value y = b_.attention(q, k, v, mask, pick({0.125, 0.3, 0.3, 0.3, 0.5, -0.25}), !decodes && chance(30));
+  const double scale = pick({0.125, 0.3, 0.3, 0.3, 0.5, -0.25});
+  Value y = queries[1] == groups && chance(40) ? spelled_out_attention(q, k, v)
+                                               : b_.attention(q, k, v, mask, scale, !decodes && chance(30));
   values_.push_back(y);
   return chance(40) ? y : b_.reshape(b_.swap_axes(y, 1, 2), {queries[0], queries[2], queries[1] * values[3]});
 }

@@ -135,6 +135,14 @@ class Caller {
     return profile;
   }
 
+  /// Throws unless the engine takes inputs of these shapes.
+  void check_shapes(const std::vector<std::vector<int64_t>>& shapes) const {
+    std::vector<TensorView> views;
+    views.reserve(shapes.size());
+    for (const auto& shape : shapes) views.push_back({nullptr, engine_.inputs().at(views.size()).dtype, shape, {}});
+    engine_.output_shapes(views);
+  }
+
  private:
   struct State {
     nb::object tensor;
@@ -303,6 +311,7 @@ void bind_caller(nb::module_& module) {
                           const nb::kwargs& kwargs) { return self.p->call(self.h, args, kwargs); })
       .def("_run", &Caller::run)
       .def("_profile", &Caller::profile)
+      .def("_check_shapes", &Caller::check_shapes)
       .def_prop_ro(
           "backend", [](Caller& caller) { return caller.engine().backend(); }, "The name of the back end that runs it.")
       .def(

@@ -105,10 +105,10 @@ void bind_program(nb::module_& module) {
                               TensorHandle contents) { program.mutations.emplace_back(source.id, contents.id); })
       .def("translate", &aten::translate, ReleaseGil());
   module.def("is_supported", &aten::is_supported);
+  module.def("is_dtype", [](std::string_view name) { return dtype_named(name).has_value(); });
 
   nb::class_<aten::Refusal>(module, "Refusal")
-      .def_ro("name", &aten::Refusal::name)
-      .def_ro("layer", &aten::Refusal::layer)
+      .def_ro("operation", &aten::Refusal::operation)
       .def_ro("reason", &aten::Refusal::reason);
 }
 

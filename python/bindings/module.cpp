@@ -10,6 +10,7 @@ namespace {
 
 void bind_reports(nb::module_& module) {
   nb::class_<Report::Step>(module, "Step", "One kernel launch, or one operation on the CPU.")
+      .def(nb::init<std::string, std::string, std::vector<std::string>>())
       .def_ro("kernel", &Report::Step::kernel)
       .def_ro("detail", &Report::Step::detail)
       .def_ro("layers", &Report::Step::layers)
@@ -18,13 +19,14 @@ void bind_reports(nb::module_& module) {
       .def_ro("backend", &Report::backend)
       .def_ro("device", &Report::device)
       .def_ro("reason", &Report::reason)
-      .def_ro("steps", &Report::steps)
-      .def_ro("fallback_ops", &Report::fallback_ops)
-      .def_ro("weight_bytes", &Report::weight_bytes)
-      .def_ro("arena_bytes", &Report::arena_bytes)
-      .def_ro("build_seconds", &Report::build_seconds)
+      .def_rw("steps", &Report::steps)
+      .def_rw("fallback_ops", &Report::fallback_ops)
+      .def_rw("weight_bytes", &Report::weight_bytes)
+      .def_rw("arena_bytes", &Report::arena_bytes)
+      .def_rw("build_seconds", &Report::build_seconds)
       .def("__repr__", &Report::to_string);
   nb::class_<Profile>(module, "Profile", "Where the time of one call goes.")
+      .def(nb::init<std::vector<Report::Step>, std::vector<double>>())
       .def_ro("steps", &Profile::steps)
       .def_ro("microseconds", &Profile::microseconds)
       .def_prop_ro("total_microseconds", &Profile::total_microseconds)

@@ -19,6 +19,7 @@ def compile(
     backend: str = "auto",
     device: Any = None,
     dynamic_shapes: Any = None,
+    require_full_compilation: bool = False,
 ) -> Engine:
     """Compiles a model into an engine that is called as the model is.
 
@@ -30,12 +31,16 @@ def compile(
         backend: `"cuda"` or `"cpu"`, which then runs the model or raises; or `"auto"`, which follows `device`, then
             `TENSORWELD_BACKEND`, then where the model is.
         device: `"cpu"`, `"cuda"`, `"cuda:1"` or a `torch.device`.
-        dynamic_shapes: The sizes that vary from call to call, as `torch.export.export` takes them.
+        dynamic_shapes: The sizes that vary from call to call, as `torch.export.export` takes them; or `True` for
+            all that the model does not fix.
+        require_full_compilation: Whether an operator that cannot be compiled is an error, as it is with a named back
+            end. Otherwise PyTorch runs it, and a warning says so.
 
     Raises:
-        Error: The model cannot be captured or uses unsupported operators, or the back end is not available.
+        Error: The model cannot be captured or compiled as asked, or the back end is not available.
     """
     # Importing torch takes seconds, and the package does not require it.
-    from tensorweld._pytorch import build, capture
+    from tensorweld._pytorch.pipeline import Compilation, Options, capture
 
-    return build.build(capture.capture(model, example_inputs, example_kwargs, dynamic_shapes), backend, device)
+    program, convention = capture(model, example_inputs, example_kwargs, dynamic_shapes)
+    return Compilation(program, convention, Options(backend, device, require_full_compilation)).build()

@@ -6,22 +6,33 @@ from typing import Any
 
 from tensorweld import _core
 from tensorweld._engine import Engine
-from tensorweld._pytorch.build import build
-from tensorweld._pytorch.capture import capture
+from tensorweld._pytorch import decompose
+from tensorweld._pytorch.build import build_engine, place
+from tensorweld._pytorch.convention import Convention
+from tensorweld._pytorch.handover import Handover
+from tensorweld._pytorch.pipeline import capture
+
+
+def _translate(model: Any, inputs: Any, dynamic_shapes: Any) -> tuple[Handover, Convention]:
+    program, convention = capture(model, inputs, None, dynamic_shapes)
+    handover = decompose.translate(program)
+    decompose.refuse(handover)
+    return handover, convention
 
 
 def optimized_graph(model: Any, inputs: Any, dynamic_shapes: Any = None) -> str:
     """The graph that a back end is given, as text."""
-    return capture(model, inputs, None, dynamic_shapes).translation.optimized()
+    return _translate(model, inputs, dynamic_shapes)[0].translation.optimized()
 
 
 def lower(
     model: Any, inputs: Any, capability: int, *, binaries: bool = False, dynamic_shapes: Any = None
 ) -> _core.CudaProgram:
     """The steps and kernels for a typical GPU of `capability` (90 for 9.0), with cubins if asked. It needs no GPU."""
-    return capture(model, inputs, None, dynamic_shapes).translation.lower(capability, binaries)
+    return _translate(model, inputs, dynamic_shapes)[0].translation.lower(capability, binaries)
 
 
 def compile_for(model: Any, inputs: Any, capability: int | None, *, dynamic_shapes: Any = None) -> Engine:
     """An engine on this machine's GPU with the kernels that an older one would get."""
-    return build(capture(model, inputs, None, dynamic_shapes), "cuda", None, capability)
+    handover, convention = _translate(model, inputs, dynamic_shapes)
+    return build_engine(handover, convention, place("cuda", None, handover.traced.home), capability)

@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 import torch
 from torch.utils import _pytree as pytree
 
@@ -19,6 +20,16 @@ class Function(torch.nn.Module):
 
     def forward(self, *args):
         return self.function(*args, **{name: getattr(self, name) for name in self.names})
+
+
+@torch.library.custom_op("tensorweld_tests::mystery", mutates_args=())
+def mystery(x: torch.Tensor) -> torch.Tensor:
+    """An operator that only PyTorch can run."""
+    return x.flip(-1) + 1
+
+
+mystery.register_fake(torch.empty_like)
+MYSTERY = "tensorweld_tests.mystery.default"
 
 
 def device_of(backend):
@@ -75,11 +86,12 @@ def assert_all_close(actual, eager, exact, narrow, name):
 
 
 @torch.no_grad()
-def check(module, inputs, backend, *, others=(), dynamic_shapes=None, compiler=None):
+def check(module, inputs, backend, *, others=(), dynamic_shapes=None, compiler=None, fallback_ops=()):
     """Compiles a module or a function for `inputs`, and calls it with them and then with each of `others`.
 
     The results, and what is left in the inputs and buffers, must be eager PyTorch's. `compiler` stands in for
-    `tensorweld.compile`, as `compiler(module, inputs)`. Gives the engine.
+    `tensorweld.compile`, as `compiler(module, inputs)`. Exactly `fallback_ops` must be left to PyTorch.
+    Gives the engine.
     """
     device = device_of(backend)
     module = module if isinstance(module, torch.nn.Module) else Function(module)
@@ -90,10 +102,13 @@ def check(module, inputs, backend, *, others=(), dynamic_shapes=None, compiler=N
     example = copies(tuple(inputs), device)
     if compiler:
         engine = compiler(module, example)
+    elif fallback_ops:
+        with pytest.warns(UserWarning, match="tensorweld leaves these operators to PyTorch"):
+            engine = tensorweld.compile(module, example, device=backend, dynamic_shapes=dynamic_shapes)
     else:
         engine = tensorweld.compile(module, example, backend=backend, dynamic_shapes=dynamic_shapes)
     assert engine.backend == backend
-    assert engine.report().fallback_ops == []
+    assert engine.report().fallback_ops == list(fallback_ops)
 
     for call, arguments in enumerate([inputs, *others]):
         ours, theirs, wide = (copies(tuple(arguments), device) for _ in range(3))

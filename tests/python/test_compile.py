@@ -7,18 +7,10 @@ import pytest
 import torch
 
 import tensorweld
-from checking import Function, assert_close, check, device_of
+from checking import Function, assert_close, check, device_of, mystery
 from tensorweld import _core, _testing
 
 X = torch.ones(2, 4)
-
-
-@torch.library.custom_op("tensorweld_tests::mystery", mutates_args=())
-def mystery(x: torch.Tensor) -> torch.Tensor:
-    return x.clone()
-
-
-mystery.register_fake(torch.empty_like)
 
 
 def test_all_unsupported_operators_are_listed_together():
@@ -43,7 +35,7 @@ def test_all_unsupported_operators_are_listed_together():
         (torch.nn.ReLU(), X, {"device": "cuda:x"}, "expected the device .* got 'cuda:x'"),
         (torch.nn.ReLU(), X, {"backend": "cuda", "device": "cpu"}, "cuda back end cannot run on the device cpu"),
         (torch.nn.ReLU(), X, {"device": "cuda:99"}, "got cuda:99|cannot use the cuda back end"),
-        (torch.nn.Identity(), X.cfloat(), {}, "the dtype complex64 is not supported"),
+        (torch.nn.Identity(), X.cfloat(), {"backend": "cpu"}, "the dtype complex64 is not supported"),
         (torch.nn.Linear(4, 4, device="meta"), X.to("meta"), {}, "expected 'weight' to be a dense tensor"),
     ],
 )

@@ -30,6 +30,44 @@ def test_an_empty_batch(backend):
     check(torch.nn.Linear(8, 4), [torch.randn(3, 8)], backend, others=[[torch.randn(0, 8)]], dynamic_shapes=shapes)
 
 
+@pytest.mark.parametrize(("rows", "dim"), [(0, Dim("batch")), (1, ROWS), (1, Dim.DYNAMIC)], ids=["0", "1", "hinted"])
+def test_a_small_example_of_a_varying_size(rows, dim, backend):
+    others = [[torch.randn(5, 8)]]
+    check(torch.nn.Linear(8, 4), [torch.randn(rows, 8)], backend, others=others, dynamic_shapes={"input": {0: dim}})
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_every_size_varies_with_no_ranges(batch, backend):
+    def arguments(batch, length):
+        return [torch.randn(batch, length, 8), torch.randn(batch, 1, length), torch.tensor(2.0)]
+
+    module = Function(lambda x, mask, scale, w: (x @ w @ x.mT * scale + mask).softmax(-1), w=torch.randn(8, 8) / 8)
+    others = [arguments(1, 1), arguments(4, 9)]
+    check(module, arguments(batch, 5), backend, others=others, dynamic_shapes=True)
+
+
+@pytest.mark.parametrize("function", [lambda x: x.view(8) + 1, lambda x: x + x.new_ones(2, 8)], ids=["fails", "fixes"])
+def test_a_first_axis_of_one_that_is_no_batch(function):
+    check(function, [torch.randn(1, 8)], "cpu", dynamic_shapes=True)
+
+
+def test_a_size_of_one_that_squeeze_would_drop_is_refused():
+    engine = tensorweld.compile(Function(torch.squeeze), torch.ones(3, 1, 4), dynamic_shapes=(({0: ROWS},),))
+    assert engine(torch.ones(2, 1, 4)).shape == (2, 4)
+    with pytest.raises(tensorweld.Error, match="!= 1"):
+        engine(torch.ones(1, 1, 4))
+
+
+def test_an_archive_keeps_what_tracing_assumed(tmp_path):
+    module = Function(lambda x: x + 1 if x.shape[0] % 3 == 1 else x - 1)
+    program = torch.export.export(module, (torch.ones(4),), dynamic_shapes=(({0: Dim.AUTO},),))
+    torch.export.save(program, tmp_path / "model.pt2")
+    engine = tensorweld.compile(torch.export.load(tmp_path / "model.pt2"))
+    assert torch.equal(engine(torch.ones(7)), torch.full([7], 2.0))
+    with pytest.raises(tensorweld.Error, match="expected sizes with"):
+        engine(torch.ones(6))
+
+
 def test_varying_image_sizes(backend):
     model = torch.nn.Sequential(
         torch.nn.Conv2d(3, 8, 3, 2, 1),

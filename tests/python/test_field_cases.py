@@ -13,7 +13,8 @@ def test_field_case(name, backend):
     check(case.module, case.example, backend, others=case.others, dynamic_shapes=case.dynamic_shapes)
 
 
-def test_a_size_that_depends_on_the_data_is_refused():
+def test_a_size_that_depends_on_the_data_is_left_to_pytorch(backend):
     case = CASES[DATA_DEPENDENT]()
+    check(case.module, case.example, backend, others=case.others, fallback_ops=["aten.index.Tensor"])
     with pytest.raises(tensorweld.Error, match=r"aten\.index\.Tensor .* depends on the data"):
-        tensorweld.compile(case.module, case.example, backend="cpu")
+        tensorweld.compile(case.module, case.example, backend=backend)

@@ -8,15 +8,15 @@ import torch
 
 from tensorweld import _core
 from tensorweld._engine import Engine
-from tensorweld._pytorch.capture import Captured
+from tensorweld._pytorch.convention import Convention
+from tensorweld._pytorch.handover import Handover
 from tensorweld._pytorch.tensors import TorchAccess
 
 
-def _home(captured: Captured) -> torch.device:
-    """The first device other than the CPU that holds a tensor of the model or of the example."""
-    devices = [source.stored.device for source in captured.sources if source.stored is not None]
-    devices += [port.device for port in captured.convention.inputs]
-    return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
+def place(backend: str, device: Any, home: torch.device) -> _core.Placement:
+    # As in torch, "cuda" alone does not mean the first GPU when the model is on another.
+    wanted = None if device is None else str(home if str(device) == home.type else device)
+    return _core.Placement(backend, wanted, str(home))
 
 
 def _dense(tensor: Any, order: list[int], device: torch.device) -> torch.Tensor:
@@ -25,25 +25,26 @@ def _dense(tensor: Any, order: list[int], device: torch.device) -> torch.Tensor:
     return dense if dense.data_ptr() % _core.ALIGNMENT == 0 else dense.clone()
 
 
-def build(captured: Captured, backend: str, device: Any, capability: int | None = None) -> Engine:
-    home = _home(captured)
-    # As in torch, "cuda" alone does not mean the first GPU when the model is on another.
-    wanted = None if device is None else str(home if str(device) == home.type else device)
-    placement = _core.Placement(backend, wanted, str(home))
-    target = torch.device(placement.device)
-
-    translation = captured.translation
-    inputs = [captured.sources[i] for i in translation.input_sources]
-    weights = [
-        _dense(captured.sources[i].stored, captured.sources[i].order, target) for i in translation.weight_sources
-    ]
+def build(
+    handover: Handover, placement: _core.Placement, conditions: list[_core.Condition], capability: int | None = None
+) -> tuple[_core.Built, TorchAccess, list[torch.Tensor]]:
+    """The built graph, its access to torch, and the stored tensors that it writes."""
+    target, translation, sources = torch.device(placement.device), handover.translation, handover.sources
+    inputs = [sources[i] for i in translation.input_sources]
+    weights = [_dense(sources[i].stored, sources[i].order, target) for i in translation.weight_sources]
     if any(weight.is_cuda for weight in weights):
         torch.cuda.synchronize(target)
     built = translation.build(
-        _core.Boundary([source.order for source in inputs], captured.output_orders, captured.conditions),
+        _core.Boundary([source.order for source in inputs], handover.output_orders, conditions),
         [(weight.data_ptr(), weight.is_cuda) for weight in weights],
         placement,
         capability,
     )
-    state = [source.stored for source in inputs if source.stored is not None]
-    return Engine(built, TorchAccess(target), captured.convention, state)
+    return built, TorchAccess(target), [source.stored for source in inputs if source.stored is not None]
+
+
+def build_engine(
+    handover: Handover, convention: Convention, placement: _core.Placement, capability: int | None = None
+) -> Engine:
+    built, access, state = build(handover, placement, handover.sizes.conditions(), capability)
+    return Engine(built, access, convention, state)

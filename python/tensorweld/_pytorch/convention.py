@@ -13,6 +13,7 @@ from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from torch.utils import _pytree as pytree
 
 from tensorweld._core import Error
+from tensorweld._pytorch.tensors import memory_order
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Port:
     name: str
     device: torch.device
     leaf: int  # Its place among the flattened arguments or results.
+    order: list[int]  # Its axes as they lie in memory.
 
 
 def _is_same(value: Any, expected: Any) -> bool:
@@ -46,7 +48,7 @@ class Convention:
                 raise Error(f"expected tensors and constants as inputs and outputs, but '{argument.name}' varies")
 
         self.inputs = [
-            Port(arg.name, values[arg.name].device, i)
+            Port(arg.name, values[arg.name].device, i, memory_order(values[arg.name]))
             for i, arg in enumerate(inputs)
             if isinstance(arg, TensorArgument)
         ]
@@ -54,7 +56,7 @@ class Convention:
         self._output_leaves = [getattr(arg, "value", None) for arg in outputs]
         paths = pytree.tree_flatten_with_path(pytree.tree_unflatten(range(len(outputs)), self._out_spec))[0]
         self.outputs = [
-            Port(_output_name(path), values[outputs[i].name].device, i)
+            Port(_output_name(path), values[outputs[i].name].device, i, memory_order(values[outputs[i].name]))
             for path, i in paths
             if isinstance(outputs[i], TensorArgument)
         ]

@@ -1,4 +1,4 @@
-"""Describes an exported program to the C++ front end."""
+"""Describes a traced graph to the C++ front end."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, InputSpec, OutputKind, TensorArgument
 from torch.fx import Node
 
 from tensorweld import _core
+from tensorweld._pytorch.refusals import Refusal, is_check, layer_name, operator_name
 from tensorweld._pytorch.sizes import Sizes, UnsupportedSizeError
-from tensorweld._pytorch.tensors import dtype_name, memory_order
+from tensorweld._pytorch.tensors import dtype_name, identity, memory_order
+from tensorweld._pytorch.traced import Traced
 
 # A tensor written in the model's code is a literal, whose values the compiler may use, up to this many elements.
 _LARGEST_LITERAL = 64
@@ -33,19 +33,13 @@ _NUMBER_OPERATORS = {
     "_sym_sqrt": "sqrt",
     "sym_sqrt": "sqrt",
 }
-_REFUSED = object()
 
 
-def operator_name(target: Any) -> str:
-    """'add.Tensor' or 'relu' for ATen's operators, and the full name for others."""
-    if isinstance(target, torch._ops.OpOverload):
-        return str(target).removeprefix("aten.").removesuffix(".default")
-    return str(getattr(target, "__name__", target))
+@dataclass
+class _Undescribed:
+    """Stands for a value that the front end has no type for."""
 
-
-def _layer(node: Node) -> str:
-    stack = node.meta.get("nn_module_stack")
-    return (next(reversed(stack.values()))[0] if stack else "") or node.name
+    reason: str | None = None  # Why its users are refused. Absent if the fault has been reported where it arose.
 
 
 @dataclass
@@ -55,30 +49,27 @@ class Source:
 
 
 class Handover:
-    """One attempt at translating a program."""
+    """One attempt at translating a graph. Its translation is of use only if there are no `refusals`."""
 
-    def __init__(self, exported: ExportedProgram) -> None:
-        self.exported = exported
+    def __init__(self, traced: Traced) -> None:
+        self.traced = traced
         self.sources: list[Source] = []
         self.output_orders: list[list[int]] = []
-        self.targets: dict[str, Any] = {}
+        self.refusals: list[Refusal] = []
+        self.sizes = Sizes(traced.ranges, [node.meta.get("val") for node in traced.placeholders])
         self._program = _core.Program()
-        self.sizes = Sizes(exported)
+        self._operations: list[Node] = []
         self._stored: dict[tuple[Any, ...], _core.Tensor] = {}
-        self._by_target: dict[str, _core.Tensor] = {}
-        self._refusals: list[tuple[str, str, str]] = []
         self._has_autocast = False
 
-        placeholders = exported.graph.find_nodes(op="placeholder")
-        specs = exported.graph_signature.input_specs
-        sources = [self._source(node, spec) for node, spec in zip(placeholders, specs, strict=True)]
-        self._outputs(self._graph(exported.graph_module, sources))
+        sources = [self._source(place, node) for place, node in enumerate(traced.placeholders)]
+        self._outputs(self._graph(traced.module, sources), sources)
         self.translation = self._program.translate()
-
-    @property
-    def refusals(self) -> list[tuple[str, str, str]]:
-        """The operator, layer and reason of each operation that could not be translated."""
-        return self._refusals + [(r.name, r.layer, r.reason) for r in self.translation.refusals]
+        self.refusals += [Refusal(self._operations[r.operation], r.reason) for r in self.translation.refusals]
+        if not self.refusals:
+            # No operator is at fault, but the engine would lack an input.
+            unusable = [(n, s) for n, s in zip(traced.placeholders, sources, strict=True) if type(s) is _Undescribed]
+            self.refusals += [Refusal(node, str(source.reason)) for node, source in unusable]
 
     @property
     def needs_retracing(self) -> bool:
@@ -96,46 +87,50 @@ class Handover:
             "offset": self.sizes.convert(value.storage_offset()),
         }
 
-    def _source(self, node: Node, spec: InputSpec) -> Any:
-        if not isinstance(spec.arg, TensorArgument):
-            return getattr(spec.arg, "value", None)
-        if spec.kind != InputKind.USER_INPUT:
-            tensor = self._stored_source(spec)
-        else:
-            for size in node.meta["val"].shape:
-                self.sizes.declare(size)
-            tensor = self._tensor(node.meta["val"])
-            self.sources.append(Source(memory_order(node.meta["val"])))
-            self._program.add_source(node.name, tensor, self.sources[-1].order, True)
-        self._by_target[spec.target or node.name] = tensor
+    def _source(self, place: int, node: Node) -> Any:
+        name, value = self.traced.names[place], node.meta.get("val")
+        if not isinstance(value, torch.Tensor | torch.SymInt):
+            return value
+        if isinstance(value, torch.SymInt):
+            # An engine learns sizes from shapes alone, so it is given an empty tensor with this many rows.
+            size = self.sizes.convert(value)
+            self._add_input(name, self._program.add_tensor("bool", [size, _core.Size(0)], False), [0, 1])
+            return size
+        stored = self.traced.stored.get(place)
+        if stored is not None and (stored.is_meta or stored.layout != torch.strided):
+            raise _core.Error(f"expected '{name}' to be a dense tensor, got a {stored.layout} one on {stored.device}")
+        try:
+            if stored is not None:
+                return self._stored_source(name, stored)
+            return self._add_input(name, self._tensor(value), memory_order(value))
+        except (UnsupportedSizeError, _core.Error) as error:
+            return _Undescribed(str(error))
+
+    def _add_input(self, name: str, tensor: _core.Tensor, order: list[int]) -> _core.Tensor:
+        self.sources.append(Source(order))
+        self._program.add_source(name, tensor, order, True)
         return tensor
 
-    def _stored_source(self, spec: InputSpec) -> _core.Tensor:
-        name = str(spec.target)
-        value = (self.exported.state_dict if name in self.exported.state_dict else self.exported.constants)[name]
-        if value.is_meta or value.layout != torch.strided:
-            raise _core.Error(f"expected '{name}' to be a dense tensor, got a {value.layout} one on {value.device}")
+    def _stored_source(self, name: str, value: torch.Tensor) -> _core.Tensor:
         # Tied weights are one source.
-        identity = (value.device, value.data_ptr(), value.dtype, value.shape, value.stride())
-        if identity not in self._stored:
-            tensor = self._stored[identity] = self._tensor(value)
+        if identity(value) not in self._stored:
+            tensor = self._stored[identity(value)] = self._tensor(value)
             self.sources.append(Source(memory_order(value), value.detach()))
             if "lifted_tensor" in name and value.numel() <= _LARGEST_LITERAL:
                 self._program.add_literal(name, tensor, bytes(value.cpu().flatten().clone().view(torch.uint8).tolist()))
             else:
                 self._program.add_source(name, tensor, self.sources[-1].order, False)
-        return self._stored[identity]
+        return self._stored[identity(value)]
 
-    def _outputs(self, results: Any) -> None:
-        nodes = self.exported.graph.output_node().args[0]
-        for spec, node, result in zip(self.exported.graph_signature.output_specs, nodes, results, strict=True):
+    def _outputs(self, results: Any, sources: list[Any]) -> None:
+        for place, (node, result) in enumerate(zip(self.traced.results, results, strict=True)):
             if not isinstance(result, _core.Tensor):
                 continue
-            if spec.kind == OutputKind.USER_OUTPUT:
+            if place in self.traced.mutations:
+                self._program.add_mutation(sources[self.traced.mutations[place]], result)
+            else:
                 self.output_orders.append(memory_order(node.meta["val"]))
                 self._program.add_output(node.name, result, self.output_orders[-1])
-            else:
-                self._program.add_mutation(self._by_target[spec.target], result)
 
     def _graph(self, module: torch.fx.GraphModule, arguments: list[Any]) -> Any:
         """Adds a graph's operations, and gives its results."""
@@ -149,44 +144,50 @@ class Handover:
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 values[node] = operator.attrgetter(node.target)(module)
-            elif node.op == "call_function":
-                # What follows from an operation that has no description has none either, and is not at fault.
-                if any(values[source] is _REFUSED for source in node.all_input_nodes):
-                    values[node] = _REFUSED
-                    continue
+            elif node.op != "call_function" or is_check(node):
+                continue
+            elif isinstance(node.meta.get("val"), bool | torch.SymBool):
+                values[node] = _Undescribed("it takes a truth value that varies")
+            elif lacking := [values[used] for used in node.all_input_nodes if type(values[used]) is _Undescribed]:
+                self.refusals += [Refusal(node, value.reason) for value in lacking if value.reason]
+                values[node] = _Undescribed()
+            else:
                 kwargs = {key: resolve(value) for key, value in node.kwargs.items()}
                 values[node] = self._call(node, resolve(node.args), kwargs)
         return resolve(module.graph.output_node().args[0])
 
     def _call(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        name, value = operator_name(node.target), node.meta.get("val")
+        name = operator_name(node.target)
         if node.target is operator.getitem:
             return args[0][args[1]] if args[0] and args[1] < len(args[0]) else None
         if name in _WRAPPERS:
             self._has_autocast |= name == "wrap_with_autocast" and args[2]
             return self._graph(args[_WRAPPERS[name]], args[_WRAPPERS[name] + 1 :])
-        if isinstance(value, bool | torch.SymBool) or "_assert" in name or name.startswith("sym_constrain_range"):
-            return None
-        # Users know an operator of PyTorch's lowest level by the ATen operator that it came from.
-        self.targets[name] = node.meta.get("original_aten", node.target) if name.startswith("prims.") else node.target
         try:
             return self._operation(node, name, args, kwargs)
         except (UnsupportedSizeError, _core.Error) as error:
-            self._refusals.append((name, _layer(node), str(error)))
-            return _REFUSED
+            self.refusals.append(Refusal(node, str(error)))
+            return _Undescribed()
+
+    def _add_operation(self, node: Node, name: str, *description: Any) -> None:
+        self._program.add_operation(name, layer_name(node), *description)
+        self._operations.append(node)
 
     def _operation(self, node: Node, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         value = node.meta.get("val")
         if isinstance(value, int | torch.SymInt):
             return self.sizes.convert(value)
-        if isinstance(value, torch.SymFloat) and name in _NUMBER_OPERATORS:
+        if isinstance(value, float | torch.SymFloat):
+            if name not in _NUMBER_OPERATORS:
+                raise UnsupportedSizeError("it gives a number that depends on the data, or that is not supported")
             number = self._program.add_tensor("float64", [], True)
             operands = dict(zip(("self", "other"), args, strict=False))
-            self._program.add_operation(_NUMBER_OPERATORS[name], _layer(node), operands, [number], False, False)
+            self._add_operation(node, _NUMBER_OPERATORS[name], operands, [number], False, False)
             return number
         several = isinstance(value, list | tuple)
         values: Any = value if several else [value]
-        results = [self._tensor(v) for v in values if isinstance(v, torch.Tensor)]
+        described = [self._tensor(v) if isinstance(v, torch.Tensor) else None for v in values]
+        results = [tensor for tensor in described if tensor is not None]
         schema = getattr(node.target, "_schema", None)
         parameters = schema.arguments if schema else []
         arguments = {
@@ -194,8 +195,10 @@ class Handover:
         }
         if name.startswith("as_strided"):
             arguments |= self._memory_of(node.all_input_nodes[0].meta["val"])
+        if name.partition(".")[0] in ("squeeze", "squeeze_"):
+            self.sizes.note_squeeze(node.all_input_nodes[0].meta["val"].shape, arguments.get("dim"))
         alias = parameters[0].alias_info if parameters else None
         writes = alias is not None and alias.is_write
         views = alias is not None or name in _UNDECLARED_VIEWS
-        self._program.add_operation(name, _layer(node), arguments, results, writes, views)
-        return results if several else next(iter(results), None)
+        self._add_operation(node, name, arguments, results, writes, views)
+        return described if several else described[0]

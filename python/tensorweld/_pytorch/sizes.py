@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import sympy
 import torch
-from torch.export import ExportedProgram
 
 from tensorweld._core import Condition, Error, Size
 
+# What kernels are tuned for where a size depends on the data, and so has no example.
+_TYPICAL_COUNT = 64
 _FOLDS: dict[str, Callable[[Size, Size], Size]] = {
     "Add": Size.add,
     "Mul": Size.mul,
@@ -26,6 +27,21 @@ _FOLDS: dict[str, Callable[[Size, Size], Size]] = {
 
 class UnsupportedSizeError(Exception):
     """An operator gives a size that the compiler cannot express."""
+
+
+class Line(NamedTuple):
+    """The size `factor * symbol + offset`."""
+
+    symbol: Any
+    factor: int
+    offset: int
+
+
+def as_line(size: torch.SymInt) -> Line | None:
+    """The size as a line, if it is one. Its value then tells its symbol's."""
+    offset, rest = size.node.expr.as_coeff_Add()
+    factor, symbol = rest.as_coeff_Mul()
+    return Line(symbol, int(factor), int(offset)) if symbol.is_Symbol and factor.is_Integer else None
 
 
 def _as_fraction(real: Any) -> tuple[Any, Any]:
@@ -49,26 +65,40 @@ def _readable(fact: Any) -> str:
     return f"{fact.lhs} {fact.rel_op} {fact.rhs}" if fact.is_Relational else str(fact)
 
 
+def sizes_in(value: Any) -> list[torch.SymInt]:
+    """The symbolic sizes of a tensor, or the value itself if it is one."""
+    sizes = value.shape if isinstance(value, torch.Tensor) else [value]
+    return [size for size in sizes if isinstance(size, torch.SymInt) and size.node.expr.free_symbols]
+
+
 class Sizes:
-    def __init__(self, program: ExportedProgram) -> None:
-        self._ranges = program.range_constraints
+    """The sizes of a graph. Only its inputs define symbols."""
+
+    def __init__(self, ranges: Mapping[Any, Any], inputs: Sequence[Any]) -> None:
+        self._ranges = ranges
         self._symbols: dict[Any, Size] = {}
         self._environment: Any = None
+        self._squeezed: list[Any] = []
+        for size in sorted((s for value in inputs for s in sizes_in(value)), key=lambda s: not s.node.expr.is_Symbol):
+            if (line := as_line(size)) and line.symbol not in self._symbols:
+                self._declare(size, line)
 
-    def declare(self, size: int | torch.SymInt) -> None:
-        """Notes the size of an input's axis. Only these define symbols."""
-        if isinstance(size, int) or len(size.node.expr.free_symbols) != 1:
-            return
-        (symbol,) = size.node.expr.free_symbols
+    def _declare(self, size: torch.SymInt, line: Line) -> None:
         self._environment = size.node.shape_env
-        bounds = self._ranges.get(symbol) or self._environment.var_to_range[symbol]
+        bounds = self._ranges.get(line.symbol) or self._environment.var_to_range[line.symbol]
         # PyTorch traces every size as if it were at least 2, and lets such a program take 1.
-        least = 1 if bounds.lower == 2 else int(bounds.lower)
+        least = 1 if bounds.lower == 2 else int(max(bounds.lower, 0))
         most = int(bounds.upper) if bounds.upper.is_Integer else None
-        (example,) = (
-            sympy.solve(size.node.expr - size.node.hint, symbol) if size.node.expr != symbol else [size.node.hint]
-        )
-        self._symbols.setdefault(symbol, Size.symbol(str(symbol), least, most, int(example)))
+        if size.node.hint is None:
+            typical = int(min(max(_TYPICAL_COUNT, least), bounds.upper))
+        else:
+            typical = (size.node.hint - line.offset) // line.factor
+        self._symbols[line.symbol] = Size.symbol(str(line.symbol), least, most, typical)
+
+    def note_squeeze(self, shape: Sequence[Any], axes: int | list[int] | None) -> None:
+        """Tracing keeps a varying axis that `squeeze` names, which is wrong when its size is 1."""
+        named = range(len(shape)) if axes is None or not shape else [axes] if isinstance(axes, int) else axes
+        self._squeezed += [size.node.expr for axis in named for size in sizes_in(shape[axis])]
 
     def convert(self, size: int | torch.SymInt) -> Size:
         return Size(size) if isinstance(size, int) else self._expression(size.node.expr)
@@ -85,6 +115,7 @@ class Sizes:
             for fact in dict.fromkeys(map(self._environment.replace, assumed))
             if fact.free_symbols and fact.free_symbols <= self._symbols.keys() and not _only_affects_strides(fact)
         ]
+        relevant += [sympy.Ne(size, 1, evaluate=False) for size in dict.fromkeys(self._squeezed)]
         try:
             return [Condition(self._truth(fact), _readable(fact)) for fact in relevant]
         except UnsupportedSizeError as error:

@@ -20,6 +20,11 @@ def hint(size: int | torch.SymInt) -> int:
     return size if isinstance(size, int) else size.node.hint or 0
 
 
+def identity(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """What is equal for two tensors that are the same view of the same memory."""
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
 def memory_order(tensor: torch.Tensor) -> list[int]:
     """The axes of a dense tensor from outermost to innermost. A tensor with gaps or overlaps counts as row-major."""
     shape, strides = [hint(size) for size in tensor.shape], [hint(stride) for stride in tensor.stride()]

@@ -129,7 +129,7 @@ class Translator {
   Value zeros(TensorId id) { return b_.full(type(id).shape, false, type(id).dtype); }
 
   void refuse(const Operation& operation, std::string reason) {
-    result_.refusals.push_back({operation.name, operation.layer, std::move(reason)});
+    result_.refusals.push_back({static_cast<size_t>(&operation - program_.operations.data()), std::move(reason)});
   }
 
   Values apply(const Operation& operation) {

@@ -9,7 +9,8 @@ namespace tensorweld::aten {
 
 /// An operation that could not be translated.
 struct Refusal {
-  std::string name, layer, reason;
+  size_t operation;  ///< Its index in Program::operations.
+  std::string reason;
 };
 
 struct Translation {

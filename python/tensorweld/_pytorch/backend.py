@@ -1,0 +1,78 @@
+"""The back end of `torch.compile`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
+from torch.fx import GraphModule
+
+from tensorweld._core import Error
+from tensorweld._pytorch.decompose import core_decompositions
+from tensorweld._pytorch.partition import Partition
+from tensorweld._pytorch.pipeline import Options
+from tensorweld._pytorch.traced import Traced
+
+_OPTIONS = ("backend", "device", "freeze", "require_full_compilation")
+
+
+def backend(
+    graph: GraphModule, example: Sequence[Any], *, mode: str | None = None, options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """`torch.compile(backend="tensorweld")`. Every mode is the same: each compiled part is one CUDA graph already."""
+    given = dict(options or {})
+    if unknown := given.keys() - _OPTIONS:
+        raise Error(f"expected options among {', '.join(_OPTIONS)}, got {', '.join(sorted(unknown))}")
+    freeze = given.pop("freeze", False)
+    return compile_graph(graph, example, Options(**given), freeze)
+
+
+def compile_graph(graph: GraphModule, example: Sequence[Any], options: Options, freeze: bool) -> Callable[..., Any]:
+    """Compiles one of Dynamo's graphs, for inference."""
+
+    def compiler(functional: GraphModule, _: Sequence[Any]) -> Callable[[list[Any]], Any]:
+        metadata: Any = TracingContext.get().fw_metadata
+        weights = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
+        traced = Traced(functional, [node.name for node in functional.graph.find_nodes(op="placeholder")])
+        return _Runner(
+            options.rewrite(traced) if options.rewrite else traced, options, sorted(weights) if freeze else []
+        )
+
+    table = {op: rule for op, rule in core_decompositions().items() if str(op) not in options.left_to_pytorch}
+    with torch.no_grad():
+        return aot_autograd(fw_compiler=compiler, decompositions=table)(graph, example)
+
+
+class _Runner:
+    """Builds at the first call. Weights are inputs like any other, except those at the places in `frozen`.
+
+    Dynamo gives one graph to every block of the same structure, so each set of frozen weights gets its own build.
+    """
+
+    _boxed_call = True  # AOTAutograd passes the arguments as one list.
+
+    def __init__(self, traced: Traced, options: Options, frozen: list[int]) -> None:
+        self._traced, self._options, self._frozen = traced, options, frozen
+        self._live = sorted(set(range(len(traced.names))) - set(frozen))
+        # An entry keeps its weights, so that no others can take their addresses.
+        self._built: dict[tuple[int, ...], tuple[Callable[..., Any], object]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        key = tuple(arguments[place].data_ptr() for place in self._frozen)
+        if key not in self._built:
+            with self._lock:
+                if key not in self._built:
+                    self._built[key] = self._build(arguments)
+        return self._built[key][0](*([arguments[place] for place in self._live] if key else arguments))
+
+    def _build(self, arguments: list[Any]) -> tuple[Callable[..., Any], object]:
+        traced = replace(self._traced, stored={place: arguments[place].detach() for place in self._frozen})
+        partition = Partition(traced, self._options.left_to_pytorch)
+        partition.announce(self._options.allows_fallback)
+        return partition.build(self._options.placement(traced)).forward, traced.stored

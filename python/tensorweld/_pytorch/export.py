@@ -1,0 +1,152 @@
+"""From a module and an example of its arguments to an exported program."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.export.graph_signature import InputKind
+from torch.utils import _pytree as pytree
+
+from tensorweld._core import Error
+from tensorweld._pytorch.sizes import sizes_in
+from tensorweld._pytorch.tensors import from_array
+
+Example = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def export(
+    model: torch.nn.Module, inputs: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any, strict: bool = False
+) -> ExportedProgram:
+    example = _example(model, inputs, kwargs)
+    if dynamic_shapes is True:
+        return _export_all_varying(model, example, strict)
+    if not dynamic_shapes:
+        return _export(model, example, None, strict)
+    try:
+        if isinstance(dynamic_shapes, ShapesCollection):
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(model, _as_arguments(inputs, kwargs)[0], dict(kwargs or {}))
+        arguments = inspect.signature(model.forward).bind(*example[0], **example[1]).arguments
+    except (TypeError, ValueError) as error:
+        raise Error(f"the example does not fit {type(model).__name__}.forward: {error}") from error
+    shapes = {id(tensor): _traceable_shape(tensor, axes) for tensor, axes in _pair(arguments, dynamic_shapes)}
+    return _export(model, _resized(example, shapes), dynamic_shapes, strict)
+
+
+def example_values(program: ExportedProgram) -> list[Any]:
+    """The flattened arguments as the tracer saw them, with symbolic sizes."""
+    pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+    return [node.meta.get("val") for node, spec in pairs if spec.kind == InputKind.USER_INPUT]
+
+
+def restore_guards(program: ExportedProgram) -> None:
+    """An archive keeps what tracing assumed of sizes only as Python code. Running that on symbols records it again."""
+    values = example_values(program)
+    if any(map(sizes_in, values)) and (check := getattr(program.module(), "_guards_fn", None)):
+        check(*values)
+
+
+def _as_arguments(inputs: Any, kwargs: Mapping[str, Any] | None) -> Example:
+    if inputs is None and kwargs is None:
+        raise Error("expected example inputs for a torch.nn.Module, got none")
+    if isinstance(inputs, Mapping) and kwargs is None:
+        return (), dict(inputs)
+    return tuple(inputs) if isinstance(inputs, tuple | list) else () if inputs is None else (inputs,), dict(
+        kwargs or {}
+    )
+
+
+def _example(model: torch.nn.Module, inputs: Any, kwargs: Mapping[str, Any] | None) -> Example:
+    """The example as positional and keyword arguments, with a torch tensor of its own for each array."""
+    home = next((parameter.device for parameter in model.parameters()), None)
+
+    def separate(value: Any) -> Any:
+        # Export would take one tensor given twice for one input.
+        if isinstance(value, torch.Tensor):
+            return value.detach()
+        return from_array(value, "example").to(home) if isinstance(value, np.ndarray) else value
+
+    return pytree.tree_map(separate, _as_arguments(inputs, kwargs))
+
+
+def _pair(value: Any, spec: Any) -> Iterator[tuple[torch.Tensor, dict[int, Any]]]:
+    """Each tensor with its part of `dynamic_shapes`. What does not match is left for torch.export to report."""
+    if isinstance(value, torch.Tensor) and isinstance(spec, Mapping | list | tuple):
+        yield value, dict(spec) if isinstance(spec, Mapping) else dict(enumerate(spec))
+    elif isinstance(value, Mapping) and isinstance(spec, Mapping):
+        for key in value.keys() & spec.keys():
+            yield from _pair(value[key], spec[key])
+    elif isinstance(value, Mapping | list | tuple) and isinstance(spec, list | tuple):
+        for item, part in zip(value.values() if isinstance(value, Mapping) else value, spec, strict=False):
+            yield from _pair(item, part)
+
+
+def _traceable_shape(tensor: torch.Tensor, axes: Mapping[int, Any]) -> list[int]:
+    """PyTorch fixes any size that is 0 or 1 in the example, so one that must vary is traced at 2."""
+    shape = list(tensor.shape)
+    for axis, size in enumerate(shape):
+        dim = axes.get(axis)
+        if isinstance(dim, Dim) or getattr(dim, "type", None) == Dim.DYNAMIC.type:
+            shape[axis] = max(size, getattr(dim, "fn", int)(2))
+    return shape
+
+
+def _resized(example: Example, shapes: Mapping[int, list[int]]) -> Example:
+    """The example with other shapes for the tensors whose ids are given. Tracing reads no values."""
+
+    def resize(tensor: torch.Tensor) -> torch.Tensor:
+        shape = shapes.get(id(tensor), list(tensor.shape))
+        if shape == list(tensor.shape):
+            return tensor
+        return torch.empty_permuted(shape, tensor.dim_order(), dtype=tensor.dtype, device=tensor.device).zero_()
+
+    return pytree.tree_map_only(torch.Tensor, resize, example)
+
+
+def _export_all_varying(model: torch.nn.Module, example: Example, strict: bool) -> ExportedProgram:
+    """Lets every size vary that the model does not fix. Of the sizes that are 1, only a batch is taken to vary."""
+
+    def attempt(given: Example) -> ExportedProgram:
+        shapes = ShapesCollection()
+        for tensor in _tensors(given):
+            shapes[tensor] = dict.fromkeys(range(tensor.dim()), Dim.AUTO)
+        return _export(model, given, shapes, strict)
+
+    tensors = _tensors(example)
+    if tensors and len(tensors[0]) < 2:
+        larger = {id(tensor): [2, *tensor.shape[1:]] for tensor in tensors if len(tensor) == len(tensors[0])}
+        # The first axis is no batch if the model fails at 2 or fixes it.
+        with contextlib.suppress(Error):
+            program = attempt(_resized(example, larger))
+            pairs = zip(tensors, _tensors(example_values(program)), strict=True)
+            if all(sizes_in(traced.shape[0]) for tensor, traced in pairs if id(tensor) in larger):
+                return program
+    return attempt(example)
+
+
+def _tensors(values: Any) -> list[torch.Tensor]:
+    return [value for value in pytree.tree_leaves(values) if isinstance(value, torch.Tensor) and value.dim() > 0]
+
+
+class _LstmStateShapes(torch.overrides.TorchFunctionMode):
+    """PyTorch's tracing gives an LSTM's final states an axis that they lack when it is run eagerly."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if function is not torch.lstm or not isinstance(args[1], tuple | list):
+            return result
+        return result[0], *(final.reshape(first.shape) for final, first in zip(result[1:], args[1], strict=True))
+
+
+def _export(model: torch.nn.Module, example: Example, dynamic_shapes: Any, strict: bool) -> ExportedProgram:
+    has_lstm = any(isinstance(module, torch.nn.LSTM) for module in model.modules())
+    try:
+        with torch.no_grad(), _LstmStateShapes() if has_lstm else contextlib.nullcontext():
+            return torch.export.export(model, *example, dynamic_shapes=dynamic_shapes, strict=strict)
+    except Exception as error:
+        raise Error(f"torch.export could not capture {type(model).__name__}: {error}") from error

@@ -1,0 +1,85 @@
+"""From a PyTorch model to an engine."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from tensorweld import _core
+from tensorweld._engine import Engine
+from tensorweld._pytorch import decompose
+from tensorweld._pytorch.build import build_engine, place
+from tensorweld._pytorch.convention import Convention
+from tensorweld._pytorch.export import export, restore_guards
+from tensorweld._pytorch.handover import Handover
+from tensorweld._pytorch.partition import Partition
+from tensorweld._pytorch.partitioned_engine import PartitionedEngine
+from tensorweld._pytorch.traced import Traced
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: str = "auto"
+    device: Any = None
+    require_full_compilation: bool = False
+    left_to_pytorch: Collection[str] = ()  # Operators, named as in "aten.add.Tensor".
+    rewrite: Callable[[Traced], Traced] | None = None  # A last change to the graph.
+
+    @property
+    def allows_fallback(self) -> bool:
+        return self.backend == "auto" and not self.require_full_compilation
+
+    def placement(self, traced: Traced) -> _core.Placement:
+        return place(self.backend, self.device, traced.home)
+
+
+def capture(
+    model: Any, inputs: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any
+) -> tuple[ExportedProgram, Convention]:
+    if isinstance(model, ExportedProgram):
+        if dynamic_shapes is not None:
+            raise _core.Error("an exported program has its shapes already; give dynamic_shapes to torch.export.export")
+        restore_guards(model)
+        return model, Convention(model, None)
+    if not isinstance(model, torch.nn.Module):
+        raise _core.Error(f"expected a torch.nn.Module or an ExportedProgram, got {type(model).__name__}")
+    program = export(model, inputs, kwargs, dynamic_shapes)
+    return program, Convention(program, inspect.signature(model.forward))
+
+
+class Compilation:
+    """A program that PyTorch need not trace again, from which engines are built."""
+
+    def __init__(self, program: ExportedProgram, convention: Convention, options: Options) -> None:
+        self._convention, self._options = convention, options
+        whole = None if options.left_to_pytorch else decompose.translate(program)
+        if whole and not options.allows_fallback:
+            decompose.refuse(whole)
+        self._is_whole = whole is not None and not whole.refusals
+        traced = whole.traced if whole and self._is_whole else decompose.functionalize(program, options.left_to_pytorch)
+        self.traced = options.rewrite(traced) if options.rewrite else traced
+        # Building uses a translation up, so this one serves only the first engine.
+        self._unused = whole if whole and whole.traced is self.traced else None
+
+    def partition(self) -> Partition | None:
+        """How the program is split, unless it is compiled whole."""
+        return None if self._is_whole else Partition(self.traced, self._options.left_to_pytorch)
+
+    def build(self, weights: Mapping[str, torch.Tensor] | None = None) -> Engine:
+        """An engine with the program's weights, or with others of the same names and types."""
+        traced, unused, self._unused = self.traced, self._unused, None
+        if weights is not None:
+            traced, unused = replace(traced, stored={i: weights[traced.names[i]] for i in traced.stored}), None
+        placement = self._options.placement(traced)
+        if self._is_whole:
+            handover = unused or Handover(traced)
+            decompose.refuse(handover)
+            return build_engine(handover, self._convention, placement)
+        partition = Partition(traced, self._options.left_to_pytorch)
+        partition.announce(self._options.allows_fallback)
+        return PartitionedEngine(partition, self._convention, placement)

@@ -76,6 +76,11 @@ CASES = {
         ["aten.linalg_qr.default"],
     ),
     "strides": (lambda x: (x * 2)[:, ::2].as_strided((2, 2), (1, 3)) + 1, ["aten.as_strided.default"]),
+    "beyond_a_view": (lambda x: (x * 2)[1].as_strided((2, 4), (4, 1)) + 1, ["aten.as_strided.default"]),
+    "bytes": (
+        lambda x: torch.nn.functional.interpolate((x.abs() * 40).byte()[None, None], (5, 7), mode="bilinear"),
+        ["aten.upsample_bilinear2d.vec"],
+    ),
     "complex": (
         Function(rotate, turns=torch.polar(torch.ones(2), torch.tensor([1.0, 2.0]))),
         ["aten.view_as_complex.default", "aten.mul.Tensor", "aten.view_as_real.default"],

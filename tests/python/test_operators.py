@@ -148,6 +148,12 @@ EXACT_CASES = {
     "take": (lambda a, i: a.take(i - 1), INTEGERS, ROWS),
     "decimals": (lambda a: (a.round(decimals=1), a.round(decimals=-1)), torch.tensor([1.26, -17.04, 0.0])),
     "top_of_many": (lambda a: (*a.topk(5), *a.topk(20, largest=False)), torch.arange(10_002.0).view(2, -1) * 37 % 5001),
+    "scatter_mean": (
+        lambda a, i: [a.scatter_reduce(0, i, a * -3, "mean", include_self=own) for own in (True, False)],
+        torch.tensor([1, 4, 9, 16]),
+        torch.tensor([0, 2, 2, 2]),
+    ),
+    "moments": (lambda a: torch.native_layer_norm(a, [3], None, None, 1e-5), torch.arange(6.0).view(2, 3) ** 2),
     "one_hot": (lambda i: F.one_hot(i, 4), ROWS),
     "rank_zero": (lambda a: (a.sum(0), a.softmax(0), a.argmax(), a.cumsum(0), a[None]), torch.tensor(1.5)),
     "empty": (lambda a: (a + 1, a.sum(0), torch.cat([a, a.new_ones(1, 3)])), torch.zeros(0, 3)),

@@ -213,10 +213,16 @@ class _Splitter:
                 self.refused[culprit] = refusal.reason
 
         arguments = [self._symbol_in_outer(symbol) for symbol in symbols]
-        arguments += [self._in_outer(node) for node in writer.inputs if node not in self._weights]
+        arguments += [self._as_traced(node) for node in writer.inputs if node not in self._weights]
         call = self.outer.create_node("call_module", self._attribute("part", Part(handover, self._home)), (*arguments,))
         for place, node in enumerate(results):
             self._copies[node] = self.outer.call_function(operator.getitem, (call, place))
+
+    def _as_traced(self, node: Node) -> Node:
+        """An operator's side results, such as batch norm's statistics, may have another dtype than tracing says."""
+        if node.target is operator.getitem:
+            return self.outer.call_method("to", (self._in_outer(node), node.meta["val"].dtype))
+        return self._in_outer(node)
 
     def _is_given(self, node: Node) -> bool:
         """Whether a part takes this value from before it as an input, instead of working it out."""

@@ -1,4 +1,5 @@
 // Convolution, pooling and resizing. PyTorch's images are [N, C, spatial...], and the batch axis may be missing.
+#include "base/error.h"
 #include "frontend/aten/rules.h"
 #include "ops/formula.h"
 #include "ops/images.h"
@@ -113,7 +114,11 @@ Value resize(Call& c) {
   const int spatial = c.self()->rank() - 2;
   const std::vector<double> scales = c.numbers("scale_factors");
   Value x = image(c, spatial);
-  if (kInterpolation != Interpolation::Nearest) x = ops::Formula(c.b, x).widened();
+  if (kInterpolation != Interpolation::Nearest) {
+    // PyTorch interpolates bytes in fixed point, rounding after each axis.
+    if (c.dtype() == DType::UInt8) throw UserError("expected floats to interpolate, got {}", c.dtype());
+    x = ops::Formula(c.b, x).widened();
+  }
   for (int i = 0; i < spatial; ++i) {
     x = ops::resize_axis(c.b, x, i + 1, c.shape()[i + 2], kInterpolation,
                          c.flag("align_corners") ? Sampling::Corners : kSampling,

@@ -133,13 +133,26 @@ Value scatter(Call& c, std::optional<Reduction> combine) {
   return c.b.reshape(write(x, updates, combine), c.shape());
 }
 
+/// Divides each sum by the number of values in it. Integers round down.
+Value scatter_mean(Call& c) {
+  Value index = with_an_axis(c, c.tensor("index"));
+  if (index->elements() == 0) return c.self();
+  Value own = c.b.full(with_an_axis(c, c.self())->shape, c.flag("include_self"), DType::Int32);
+  Value ones = c.b.full(index->shape, true, DType::Int32);
+  Value counts = ops::scatter_elements(c.b, own, c.axis("dim"), index, ones, kChecked, Reduction::Sum);
+  const ops::Formula sums = ops::Formula(c.b, scatter(c, c.accumulation())).widened();
+  Value divisors = ops::Formula(c.b, c.b.reshape(counts, c.shape())).at_least(1).to(sums->dtype);
+  return sums.apply(is_float(c.dtype()) ? Function::Div : Function::FloorDiv, divisors).to(c.dtype());
+}
+
 Value scatter_reduce(Call& c) {
   const std::string_view name = c.text("reduce");
   if (name == "sum" || name == "add") return scatter(c, c.accumulation());
   if (name == "prod" || name == "multiply") return scatter(c, c.accumulation(Reduction::Product));
   if (name == "amax") return scatter(c, Reduction::Max);
   if (name == "amin") return scatter(c, Reduction::Min);
-  throw UserError("expected the reduction sum, prod, amax or amin, got {}", name);
+  if (name == "mean") return scatter_mean(c);
+  throw UserError("expected the reduction sum, prod, mean, amax or amin, got {}", name);
 }
 
 Value one_hot(Call& c) {

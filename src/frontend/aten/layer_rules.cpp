@@ -47,6 +47,17 @@ Value layer_norm(Call& c) {
                          c.tensor("bias"), c.has("eps") ? c.number("eps") : machine_epsilon, kCentred);
 }
 
+/// With each row's mean and the reciprocal of its deviation.
+Values layer_norm_and_moments(Call& c) {
+  const int rank = c.self()->rank();
+  const std::vector<int> axes = ops::axis_range(rank - static_cast<int>(c.sizes("normalized_shape").size()), rank);
+  if (c.self()->elements() == 0) return {c.self()};
+  const ops::Formula x = ops::Formula(c.b, c.self()).widened();
+  const ops::Formula variance(c.b, ops::variance(c.b, x, axes, 0));
+  return {layer_norm<true>(c), c.b.cast(ops::mean(c.b, x, axes), c.dtype(1)),
+          (variance + c.number("eps")).apply(Function::Rsqrt).to(c.dtype(2))};
+}
+
 Value group_norm(Call& c) {
   const Size groups = c.size(c.has("group") ? "group" : "num_groups");
   return ops::group_norm(c.b, c.self(), groups, c.tensor("weight"), c.tensor("bias"), c.number("eps"));
@@ -78,7 +89,7 @@ constexpr Rule kRules[] = {
      "_batch_norm_no_update",
      first_of_several<batch_norm>},
     {"layer_norm", layer_norm<true>},
-    {"native_layer_norm", first_of_several<layer_norm<true>>},
+    {"native_layer_norm", layer_norm_and_moments},
     {"rms_norm", layer_norm<false>},
     {"_fused_rms_norm", first_of_several<layer_norm<false>>},
     {"group_norm", group_norm},

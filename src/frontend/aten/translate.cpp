@@ -118,7 +118,7 @@ class Translator {
     Tensor& wanted = tensor(id);
     if (wanted.value == nullptr && wanted.source >= 0) wanted.value = enter(wanted);
     if (wanted.value == nullptr) {
-      refuse(*wanted.origin, "only its first result can be used");
+      if (element_count(type(id).shape) != 0) refuse(*wanted.origin, "only its first result can be used");
       wanted.value = zeros(id);
     }
     if (wanted.writes_seen != tensors_[wanted.memory].writes) result_.needs_functionalization = true;

@@ -158,6 +158,11 @@ Value restride(Call& c) {
   if (!c.has("order")) throw UserError("expected a dense tensor, got one with gaps or overlaps");
   const Shape strides = c.sizes("stride");
   const Size start = c.has("storage_offset") ? c.size("storage_offset") - c.size("offset") : 0;
+  Size last = start;
+  for (size_t axis = 0; axis < strides.size(); ++axis) last = last + (c.shape()[axis] - 1) * strides[axis];
+  if (start.typical() < 0 || last.typical() >= c.self()->elements().typical()) {
+    throw UserError("it reads memory outside the tensor that it is given");
+  }
   Formula index(c.b, ops::size_as(c.b, start, DType::Int64));
   for (int axis = 0; axis < std::ssize(strides); ++axis) {
     index = index + Formula(c.b, ops::positions(c.b, c.shape(), axis)) * ops::size_as(c.b, strides[axis], DType::Int64);

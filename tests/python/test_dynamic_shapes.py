@@ -46,6 +46,15 @@ def test_every_size_varies_with_no_ranges(batch, backend):
     check(module, arguments(batch, 5), backend, others=others, dynamic_shapes=True)
 
 
+def test_a_size_that_the_compiler_needs_stays_fixed():
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x, x)
+
+    engine = check(attend, [torch.randn(2, 2, 5, 8)], "cpu", others=[[torch.randn(3, 4, 7, 8)]], dynamic_shapes=True)
+    with pytest.raises(tensorweld.Error, match=r"expected the shape \[.*, 8\]"):
+        engine(torch.randn(2, 2, 5, 16))
+
+
 @pytest.mark.parametrize("function", [lambda x: x.view(8) + 1, lambda x: x + x.new_ones(2, 8)], ids=["fails", "fixes"])
 def test_a_first_axis_of_one_that_is_no_batch(function):
     check(function, [torch.randn(1, 8)], "cpu", dynamic_shapes=True)

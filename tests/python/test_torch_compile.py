@@ -55,14 +55,13 @@ assert double(torch.ones(2)).tolist() == [2, 2] and "tensorweld._core" in sys.mo
     subprocess.run([sys.executable, "-c", program], env={**os.environ, "PYTHONPATH": path}, check=True)
 
 
-@pytest.mark.parametrize("dynamic", [None, True])
-def test_symbolic_sizes(dynamic, backend, built):
+def test_symbolic_sizes(backend, built):
     device = device_of(backend)
     layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval().to(device)
-    ours = compiled(layer, backend, dynamic)
+    ours = compiled(layer, backend, dynamic=True)
     for batch, length in [(3, 5), (4, 7), (6, 9), (2, 11)]:
         agree(ours, layer, torch.randn(batch, length, 16, device=device))
-    assert [report.backend for report in built] == [backend] * (1 if dynamic else 2)
+    assert [report.backend for report in built] == [backend]
 
 
 def test_sizes_zero_and_one_and_integer_arguments():
@@ -72,6 +71,21 @@ def test_sizes_zero_and_one_and_integer_arguments():
     ours = compiled(function, dynamic=True, backend="auto")
     for rows, count in [(3, 2), (1, 3), (0, 2)]:
         agree(ours, function, torch.randn(rows, 4), count)
+
+
+def test_a_float_argument_that_varies():
+    ours = compiled(lambda x, scale: x * scale)
+    assert [ours(torch.ones(()), scale).item() for scale in (1.5, 2.5, -3.5)] == [1.5, 2.5, -3.5]
+
+
+def test_attention_over_a_growing_cache(built):
+    def step(x, keys, values):
+        return torch.nn.functional.scaled_dot_product_attention(x, torch.cat([keys, x], 2), torch.cat([values, x], 2))
+
+    ours = compiled(step)
+    for length in (3, 4, 5):
+        agree(ours, step, torch.randn(1, 2, 1, 16), torch.randn(1, 2, length, 16), torch.randn(1, 2, length, 16))
+    assert len(built) == 2
 
 
 def test_weights_are_read_at_every_call(backend, built):

@@ -124,6 +124,14 @@ def test_lower_precision_is_permitted_by_settings(settings, is_narrow):
     assert result.dtype == torch.float32 and (1e-5 < error < 2e-3 if is_narrow else error < 1e-5)
 
 
+def test_lower_precision_keeps_a_mask_finite(backend):
+    model = Function(lambda x, mask: torch.nn.functional.scaled_dot_product_attention(x, x, x, mask))
+    x, mask = torch.randn(1, 2, 4, 16), torch.full((4, 4), torch.finfo().min).triu()
+    x, mask = x.to(device_of(backend)), mask.to(device_of(backend))
+    ours = torch_tensorrt.compile(model, inputs=[x, mask], device=backend, enabled_precisions={torch.half})
+    assert 1e-5 < relative_error(ours(x, mask), model(x, mask)) < 2e-3
+
+
 def test_operators_can_be_left_to_pytorch():
     model, x = torch.nn.Sequential(torch.nn.Conv1d(2, 2, 3), torch.nn.ReLU(), torch.nn.Tanh()), X[None]
     left = {"torch.ops.aten.convolution.default", torch.ops.aten.tanh.default}

@@ -16,6 +16,7 @@ from tensorweld._core import Error
 from tensorweld._pytorch.decompose import core_decompositions
 from tensorweld._pytorch.partition import Partition
 from tensorweld._pytorch.pipeline import Options
+from tensorweld._pytorch.refusals import operator_name
 from tensorweld._pytorch.traced import Traced
 
 _OPTIONS = ("backend", "device", "freeze", "require_full_compilation")
@@ -36,6 +37,7 @@ def compile_graph(graph: GraphModule, example: Sequence[Any], options: Options, 
     """Compiles one of Dynamo's graphs, for inference."""
 
     def compiler(functional: GraphModule, _: Sequence[Any]) -> Callable[[list[Any]], Any]:
+        _tie_attention_lengths(functional)
         metadata: Any = TracingContext.get().fw_metadata
         weights = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
         traced = Traced(functional, [node.name for node in functional.graph.find_nodes(op="placeholder")])
@@ -46,6 +48,14 @@ def compile_graph(graph: GraphModule, example: Sequence[Any], options: Options, 
     table = {op: rule for op, rule in core_decompositions().items() if str(op) not in options.left_to_pytorch}
     with torch.no_grad():
         return aot_autograd(fw_compiler=compiler, decompositions=table)(graph, example)
+
+
+def _tie_attention_lengths(graph: GraphModule) -> None:
+    """Keys and values from a cache have a length each, and tracing attention does not record that they are equal."""
+    for node in graph.graph.nodes:
+        if node.op == "call_function" and operator_name(node.target).startswith("_scaled_dot_product"):
+            keys, values = (operand.meta["val"] for operand in node.args[1:3])
+            bool(keys.shape[-2] == values.shape[-2])  # Asking makes it one of Dynamo's guards.
 
 
 class _Runner:

@@ -114,7 +114,7 @@ def _export_all_varying(model: torch.nn.Module, example: Example, strict: bool) 
     def attempt(given: Example) -> ExportedProgram:
         shapes = ShapesCollection()
         for tensor in _tensors(given):
-            shapes[tensor] = dict.fromkeys(range(tensor.dim()), Dim.AUTO)
+            shapes[tensor] = {axis: Dim.AUTO for axis, size in enumerate(tensor.shape) if size > 1}
         return _export(model, given, shapes, strict)
 
     tensors = _tensors(example)

@@ -20,7 +20,7 @@ from tensorweld._pytorch.build import build
 from tensorweld._pytorch.decompose import REFUSED
 from tensorweld._pytorch.handover import Handover
 from tensorweld._pytorch.refusals import Refusal, describe, is_check, layer_name, operator_name
-from tensorweld._pytorch.sizes import Line, as_line, sizes_in
+from tensorweld._pytorch.sizes import Line, as_line, example_of, sizes_in
 from tensorweld._pytorch.tensors import dtype_name
 from tensorweld._pytorch.traced import Traced
 
@@ -236,8 +236,7 @@ class _Splitter:
 
     def _symbol_value(self, symbol: Any) -> torch.SymInt:
         _, _, line, size = self._origins[symbol]
-        hint = None if size.node.hint is None else (size.node.hint - line.offset) // line.factor
-        return size.node.shape_env.create_symintnode(symbol, hint=hint)
+        return size.node.shape_env.create_symintnode(symbol, hint=example_of(size, line))
 
     def _symbol_in_outer(self, symbol: Any) -> Node:
         node, axis, line, _ = self._origins[symbol]

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.utils._sympy.value_ranges import ValueRanges
 
 from tensorweld import _core
 from tensorweld._engine import Engine
 from tensorweld._pytorch import decompose
 from tensorweld._pytorch.build import build_engine, place
 from tensorweld._pytorch.convention import Convention
-from tensorweld._pytorch.export import export, restore_guards
+from tensorweld._pytorch.export import example_values, export, restore_guards
 from tensorweld._pytorch.handover import Handover
 from tensorweld._pytorch.partition import Partition
 from tensorweld._pytorch.partitioned_engine import PartitionedEngine
+from tensorweld._pytorch.sizes import as_line, example_of, sizes_in
 from tensorweld._pytorch.traced import Traced
+
+# How `Size::value` refuses a size that varies. The size follows.
+_NEEDS_CONSTANT = "known at compile time, got"
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,22 @@ def capture(
     if not isinstance(model, torch.nn.Module):
         raise _core.Error(f"expected a torch.nn.Module or an ExportedProgram, got {type(model).__name__}")
     program = export(model, inputs, kwargs, dynamic_shapes)
+    if dynamic_shapes is True:
+        _fix_needed_sizes(program)
     return program, Convention(program, inspect.signature(model.forward))
+
+
+def _fix_needed_sizes(program: ExportedProgram) -> None:
+    """Narrows to the example's value each size that an operator cannot let vary, such as attention's head size."""
+    sizes = [size for value in example_values(program) for size in sizes_in(value)]
+    varying = {str(line.symbol): (line.symbol, example_of(size, line)) for size in sizes if (line := as_line(size))}
+    while True:
+        reasons = [refusal.reason for refusal in Handover(Traced.of(program)).refusals]
+        needed = {word for reason in reasons for word in re.findall(r"\w+", reason.partition(_NEEDS_CONSTANT)[2])}
+        if not needed & varying.keys():
+            return
+        for symbol, example in map(varying.pop, needed & varying.keys()):
+            program.range_constraints[symbol] = ValueRanges(example, example)
 
 
 class Compilation:

@@ -40,7 +40,9 @@ def _narrow(node: Node, dtype: torch.dtype) -> None:
         return made
 
     with node.graph.inserting_before(node):
-        for operand in filter(_is_float32, node.all_input_nodes):
+        # Attention's mask stays wide: float32's lowest value would become minus infinity.
+        operands = [operand for operand in node.args[:3] if isinstance(operand, Node) and _is_float32(operand)]
+        for operand in dict.fromkeys(operands):
             node.replace_input_with(operand, cast(operand, dtype))
     with node.graph.inserting_after(node):
         wide = cast(node, torch.float32)

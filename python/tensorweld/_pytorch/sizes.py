@@ -44,6 +44,11 @@ def as_line(size: torch.SymInt) -> Line | None:
     return Line(symbol, int(factor), int(offset)) if symbol.is_Symbol and factor.is_Integer else None
 
 
+def example_of(size: torch.SymInt, line: Line) -> int | None:
+    """The value of the line's symbol in the example, unless it depends on the data."""
+    return None if size.node.hint is None else (size.node.hint - line.offset) // line.factor
+
+
 def _as_fraction(real: Any) -> tuple[Any, Any]:
     """The numerator and denominator of a real expression in integers."""
     exact = real.replace(lambda e: type(e).__name__ == "ToFloat", lambda e: e.args[0])
@@ -86,13 +91,15 @@ class Sizes:
     def _declare(self, size: torch.SymInt, line: Line) -> None:
         self._environment = size.node.shape_env
         bounds = self._ranges.get(line.symbol) or self._environment.var_to_range[line.symbol]
+        if bounds.is_singleton():
+            self._symbols[line.symbol] = Size(int(bounds.lower))
+            return
         # PyTorch traces every size as if it were at least 2, and lets such a program take 1.
         least = 1 if bounds.lower == 2 else int(max(bounds.lower, 0))
         most = int(bounds.upper) if bounds.upper.is_Integer else None
-        if size.node.hint is None:
+        typical = example_of(size, line)
+        if typical is None:
             typical = int(min(max(_TYPICAL_COUNT, least), bounds.upper))
-        else:
-            typical = (size.node.hint - line.offset) // line.factor
         self._symbols[line.symbol] = Size.symbol(str(line.symbol), least, most, typical)
 
     def note_squeeze(self, shape: Sequence[Any], axes: int | list[int] | None) -> None:
@@ -145,7 +152,7 @@ class Sizes:
             return Size(int(expression))
         if expression.is_Symbol:
             if expression not in self._symbols:
-                raise UnsupportedSizeError("it gives a size or a number that depends on the data")
+                raise UnsupportedSizeError("it has a size or a number that depends on the data, or may be negative")
             return self._symbols[expression]
         if kind in _FOLDS:
             return functools.reduce(_FOLDS[kind], map(self._expression, expression.args))

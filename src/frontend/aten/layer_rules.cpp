@@ -13,13 +13,14 @@ namespace {
 
 /// beta * self + alpha * (left @ right)
 Value add_product(Call& c) {
+  // Scaled terms are summed before they are rounded again.
+  const bool is_plain = c.literal("alpha") == 1 && (c.literal("beta") == 1 || c.literal("beta") == 0);
   const auto scaled = [&](Value x, Call::Key factor) -> Value {
-    if (c.literal(factor) == 1) return x;
-    return (ops::Formula(c.b, x).widened() * c.operand(factor, compute_type(x->dtype))).to(x->dtype);
+    return is_plain ? x : Value(ops::Formula(c.b, x).widened() * c.operand(factor, compute_type(x->dtype)));
   };
   Value product = scaled(ops::matmul(c.b, c.tensor(1), c.tensor(2)), "alpha");
   // With beta = 0, even NaN in self is ignored.
-  return c.literal("beta") == 0 ? product : c.b.add(product, scaled(c.self(), "beta"));
+  return c.b.cast(c.literal("beta") == 0 ? product : c.b.add(product, scaled(c.self(), "beta")), c.dtype());
 }
 
 Value batch_norm(Call& c) {

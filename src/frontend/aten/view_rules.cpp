@@ -195,7 +195,7 @@ constexpr Rule kRules[] = {
     {"arange arange.start arange.start_step", arange},
 
     {"clone contiguous detach alias lift_fresh_copy lift_fresh positive resolve_conj resolve_neg to.dtype to.device "
-     "to.dtype_layout to.other _to_copy type_as",
+     "to.dtype_layout to.other _to_copy prims.convert_element_type type_as",
      [](Call& c) { return c.operand(0, c.dtype()); }},
     {"view view_as view_copy _unsafe_view reshape reshape_as _reshape_copy flatten.using_ints unflatten.int ravel "
      "squeeze squeeze.dim squeeze.dims unsqueeze",

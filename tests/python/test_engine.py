@@ -133,7 +133,7 @@ def test_channels_last_in_and_out_costs_no_transpose(backend):
     device = device_of(backend)
     model = torch.nn.Conv2d(8, 16, 3).to(device, memory_format=torch.channels_last)
     x = torch.randn(2, 8, 5, 6, device=device).contiguous(memory_format=torch.channels_last)
-    # Export traces without cuDNN, so on a GPU it gives a convolution a contiguous result where eager's is channels-last.
+    # Export traces without cuDNN, so on a GPU a convolution's result is contiguous where eager's is channels-last.
     [traced] = torch.export.export(model, (x,)).graph.output_node().args[0]
     assert check(model, [x], backend)(x).stride() == traced.meta["val"].stride()
     assert device == "cuda" or "transpose" not in _testing.optimized_graph(model, x)

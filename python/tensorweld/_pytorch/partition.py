@@ -168,6 +168,9 @@ class _Splitter:
         if node.op == "call_function":
             self._copies[node] = self.outer.node_copy(node, self._in_outer)
             self._copies[node].meta = {}
+            if node.target is torch.ops.aten.view.default:
+                # An operator's real result may be channels-last where tracing says that it is contiguous.
+                self._copies[node].target = torch.ops.aten.reshape.default
             if node in self._reasons:
                 self._copies[node].meta["refusal"] = Refusal(node, self._reasons[node])
             return self._copies[node]

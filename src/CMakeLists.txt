@@ -9,4 +9,5 @@ tensorweld_embed_headers(tensorweld_cuda device_headers ${CMAKE_CURRENT_SOURCE_D
 tensorweld_component(aten frontend/aten tensorweld_ops)
 tensorweld_component(compiler compiler tensorweld_passes tensorweld_cpu tensorweld_cuda)
 tensorweld_component(webnn_frontend frontend/webnn tensorweld_ops)
-tensorweld_component(webnn webnn tensorweld_webnn_frontend tensorweld_compiler)
+tensorweld_component(webnn_files frontend/webnn/files tensorweld_base tensorweld_webnn_frontend nlohmann_json::nlohmann_json)
+tensorweld_component(webnn webnn tensorweld_webnn_files tensorweld_compiler)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -50,6 +51,17 @@ class MLGraph {
   size_t operandCount() const;
   size_t operationCount() const;
   void destroy();
+
+  /// Reads rustnn's text or JSON. Weights are sought beside the file unless their paths are given. The graph belongs to
+  /// no context, and is compiled when one first runs it.
+  static MLGraph load(const std::filesystem::path& path, const std::filesystem::path& manifest = {},
+                      const std::filesystem::path& weights = {});
+  /// One file, with the constants inside.
+  void saveJson(const std::filesystem::path& path) const;
+  /// Writes `toText()`, and the constants to `<stem>.safetensors`.
+  void saveText(const std::filesystem::path& path) const;
+  std::string toText() const;
+  std::string toGraphviz() const;
 
  private:
   std::shared_ptr<GraphState> state_;
@@ -130,6 +142,8 @@ class MLGraphBuilder {
   MLOperand constant(const MLTensor& tensor);
   /// Compiles the graph, and uses the builder up.
   MLGraph build(const MLNamedOperands& outputs);
+  /// The graph so far, not compiled and of no context. The builder stays usable.
+  MLGraph snapshot(const MLNamedOperands& outputs) const;
 
   // Element-wise
   MLOperand add(In a, In b, const MLOperatorOptions& options = {});

@@ -31,6 +31,11 @@ class OperationError : public Error {
  public:
   using Error::Error;
 };
+/// A graph file cannot be read or written.
+class DataError : public Error {
+ public:
+  using Error::Error;
+};
 
 /// In memory two 4-bit elements share a byte, the first in the low half.
 enum class MLOperandDataType : uint8_t {

@@ -1,4 +1,5 @@
 // The C++ WebNN API with data types as strings, and tensors' contents as buffers of bytes.
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -196,6 +197,11 @@ void bind_builder(nb::module_& module) {
       .def_prop_ro("outputs", [](const MLGraph& graph) { return to_dict(graph.outputs()); })
       .def_prop_ro("operand_count", &MLGraph::operandCount)
       .def_prop_ro("operation_count", &MLGraph::operationCount)
+      .def_static("load", &MLGraph::load, ReleaseGil())
+      .def("save_json", &MLGraph::saveJson, ReleaseGil())
+      .def("save_text", &MLGraph::saveText, ReleaseGil())
+      .def("to_text", &MLGraph::toText)
+      .def("to_graphviz", &MLGraph::toGraphviz)
       .def("destroy", &MLGraph::destroy, ReleaseGil());
   nb::class_<MLGraphBuilder>(module, "Builder")
       .def(nb::init<>())
@@ -214,6 +220,7 @@ void bind_builder(nb::module_& module) {
                operation.arguments.push_back({nb::cast<std::string>(key), to_argument(value)});
              return builder.apply(std::move(operation));
            })
+      .def("snapshot", &MLGraphBuilder::snapshot)
       .def("build", &MLGraphBuilder::build, ReleaseGil());
 }
 
@@ -231,6 +238,7 @@ void bind_webnn(nb::module_& module, nb::handle error) {
   bind_error<TypeError>(submodule, "ValidationError", also(PyExc_ValueError, PyExc_TypeError));
   bind_error<InvalidStateError>(submodule, "InvalidStateError", also(PyExc_RuntimeError));
   bind_error<OperationError>(submodule, "OperationError", also(PyExc_RuntimeError));
+  bind_error<DataError>(submodule, "DataError", also(PyExc_OSError, PyExc_RuntimeError));
   submodule.def("check_data_type", [](std::string_view name) { type_named(name); });
   bind_context(submodule);
   bind_builder(submodule);

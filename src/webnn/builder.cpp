@@ -57,6 +57,10 @@ MLGraph MLGraphBuilder::build(const MLNamedOperands& outputs) {
   return MLGraph(graph);
 }
 
+MLGraph MLGraphBuilder::snapshot(const MLNamedOperands& outputs) const {
+  return MLGraph(std::make_shared<GraphState>(recorder().model(outputs), nullptr));
+}
+
 const MLGraph::Descriptors& MLGraph::inputs() const { return state_->inputs; }
 
 const MLGraph::Descriptors& MLGraph::outputs() const { return state_->outputs; }

@@ -47,7 +47,9 @@ def relu_graph(context, shape):
 def test_the_dropin_package_is_this_one():
     import webnn as dropin
     from webnn._rustnn import MLDeviceTensor
+    from webnn.hub import Hub
 
+    assert Hub is webnn.Hub
     assert (dropin.ML, dropin.__version__, MLDeviceTensor) == (webnn.ML, webnn.__version__, webnn.MLDeviceTensor)
 
 

@@ -49,3 +49,21 @@ def test_cases(backend, path):
         except Exception as error:
             failures.append(f"{case['name']}: {error}")
     assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_cases_survive_both_file_formats(path, tmp_path):
+    context = webnn.ML().create_context(accelerated=False)
+    for case in conformance.read(path):
+        # A tensor given as one value is a large one, and would take minutes as JSON.
+        if not all(isinstance(tensor["data"], list) for tensor in case["graph"]["inputs"].values()):
+            continue
+        builder = webnn.MLGraphBuilder()
+        outputs, inputs = conformance.spell(builder, case)
+        files = [tmp_path / "graph.json"]
+        if all(name.isascii() and name.isidentifier() for name in [*inputs, *outputs]):
+            files.append(tmp_path / "graph.webnn")
+            builder.save(outputs, files[1])
+        builder.build(outputs).save(files[0])
+        for file in files:
+            conformance.check(context, webnn.MLGraph.load(file), inputs, case)

@@ -58,8 +58,8 @@ def _apply(builder, operator, operands):
     operands.update(zip(names, results, strict=True) if isinstance(names, list) else {names: results})
 
 
-def build(builder, case):
-    """The case's graph, and the arrays for its inputs."""
+def spell(builder, case):
+    """The case's outputs by name, and the arrays for its inputs."""
     operands, inputs = {}, {}
     for name, tensor in case["graph"]["inputs"].items():
         shape, data_type = tensor["descriptor"]["shape"], tensor["descriptor"]["dataType"]
@@ -70,7 +70,12 @@ def build(builder, case):
             inputs[name] = _array(tensor)
     for operator in case["graph"]["operators"]:
         _apply(builder, operator, operands)
-    return builder.build({name: operands[name] for name in case["graph"]["expectedOutputs"]}), inputs
+    return {name: operands[name] for name in case["graph"]["expectedOutputs"]}, inputs
+
+
+def build(builder, case):
+    outputs, inputs = spell(builder, case)
+    return builder.build(outputs), inputs
 
 
 def _ordinal(values):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike
 
 from tensorweld.webnn._graph import MLGraph
-from tensorweld.webnn._native import Integers, MLOperand, Shape, describe_constant, native
+from tensorweld.webnn._native import FilePath, Integers, MLOperand, Shape, describe_constant, native
 from tensorweld.webnn._operators import Operators
 from tensorweld.webnn._tensor import MLTensor
 
@@ -42,6 +42,15 @@ class MLGraphBuilder(Operators):
     def build(self, outputs: Mapping[str, MLOperand]) -> MLGraph:
         """Compiles the graph, and uses the builder up."""
         return MLGraph(self._native.build(list(outputs.items())))
+
+    def save(self, outputs: Mapping[str, MLOperand], path: FilePath) -> None:
+        """Writes the graph so far as text, and its constants to `<stem>.safetensors`."""
+        self._native.snapshot(list(outputs.items())).save_text(path)
+
+    rustnn_save_webnn = save
+
+    def rustnn_webnn_text_for_outputs(self, outputs: Mapping[str, MLOperand]) -> str:
+        return self._native.snapshot(list(outputs.items())).to_text()
 
     def operand_shape(self, operand: MLOperand) -> Shape:
         return operand.shape

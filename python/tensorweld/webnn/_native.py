@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -15,7 +16,9 @@ MLOperand: TypeAlias = native.MLOperand
 ValidationError: TypeAlias = native.ValidationError
 InvalidStateError: TypeAlias = native.InvalidStateError
 OperationError: TypeAlias = native.OperationError
+DataError: TypeAlias = native.DataError
 
+FilePath: TypeAlias = str | os.PathLike[str]
 Array: TypeAlias = NDArray[Any]
 Integers: TypeAlias = Sequence[int]
 # A dimension is an integer or {"name": ..., "maxSize": ...}.

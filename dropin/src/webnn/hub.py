@@ -1,0 +1,3 @@
+"""pywebnn's module for `Hub`."""
+
+from tensorweld.webnn import Hub as Hub

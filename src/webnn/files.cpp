@@ -1,0 +1,73 @@
+// Loading and saving graphs.
+#include "base/files.h"
+
+#include "frontend/webnn/files/graphviz.h"
+#include "frontend/webnn/files/weights.h"
+#include "webnn/state.h"
+
+namespace tensorweld::webnn {
+namespace {
+
+void write(const std::filesystem::path& path, std::span<const std::byte> contents) {
+  try {
+    write_file_atomically(path, contents);
+  } catch (const Error& error) {
+    throw DataError(error.what());
+  }
+}
+
+void write(const std::filesystem::path& path, const std::string& text) { write(path, std::as_bytes(std::span(text))); }
+
+Document document_of(GraphState& graph) {
+  const std::lock_guard lock(graph.mutex);
+  return to_document(graph.model());
+}
+
+/// The constants get keys, apart from those of 4 bits, which safetensors cannot hold.
+Document with_external_weights(Document document) {
+  for (Document::Tensor& constant : document.constants) {
+    if (!is_packed(constant.descriptor.dataType)) constant.weights_key = constant.name;
+  }
+  return document;
+}
+
+}  // namespace
+
+MLGraph MLGraph::load(const std::filesystem::path& path, const std::filesystem::path& manifest,
+                      const std::filesystem::path& weights) {
+  try {
+    const std::vector<std::byte> contents = read_file(path);
+    std::string_view text = as_text(contents);
+    if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+    if (text.find('\0') != std::string_view::npos) fail("expected text in UTF-8, got UTF-16 or binary data");
+    const size_t first = text.find_first_not_of(" \t\r\n");
+    const Document document =
+        first != std::string_view::npos && text[first] == '{' ? parse_json(text) : parse_text(text);
+    std::optional<Weights> store;
+    const auto read = [&](const Document::Tensor& constant) {
+      if (!store) store.emplace(path, manifest, weights);
+      return store->read(constant);
+    };
+    return MLGraph(std::make_shared<GraphState>(to_model(document, read), nullptr));
+  } catch (const Error& error) {
+    fail<DataError>("{}: {}", to_utf8(path), error.what());
+  }
+}
+
+void MLGraph::saveJson(const std::filesystem::path& path) const { write(path, print_json(document_of(*state_))); }
+
+void MLGraph::saveText(const std::filesystem::path& path) const {
+  const Document document = with_external_weights(document_of(*state_));
+  const std::string text = print_text(document);
+  write(std::filesystem::path(path).replace_extension("safetensors"), to_safetensors(document));
+  write(path, text);
+}
+
+std::string MLGraph::toText() const { return print_text(with_external_weights(document_of(*state_))); }
+
+std::string MLGraph::toGraphviz() const {
+  const std::lock_guard lock(state_->mutex);
+  return to_graphviz(state_->model());
+}
+
+}  // namespace tensorweld::webnn

@@ -238,6 +238,7 @@ def test_operator_limits(cpu):
         (lambda b, t: t(0), "input 'x0': expected dimensions from 1"),
         (lambda b, t: (t(1), b.input("x0", [1], "int8")), "no other input"),
         (lambda b, t: (t(BATCH), t({**BATCH, "maxSize": 9})), "keep its maxSize of 8"),
+        (lambda b, t: t({**BATCH, "name": "\t0"}), "control characters"),
         (lambda b, t: b.expand(t(1), [BATCH]), "dimension that an operand has"),
         (lambda b, t: b.constant(floats([1, 2]), [3]), "12 bytes"),
         (lambda b, t: b.constant([8], data_type="int4"), "from -8 to 7"),
@@ -392,6 +393,15 @@ def test_spelled_out_attention_is_one_kernel(cuda):
     data = torch.randn(3, 1, 2, 9, 16).half()
     y = context.compute(graph, dict(zip("qkv", data.numpy(), strict=True)))["y"]
     assert_allclose(y, torch.nn.functional.scaled_dot_product_attention(*data.float()), atol=4e-3)
+
+
+def test_an_input_may_have_a_derived_dimension(cpu):
+    b = cpu.create_graph_builder()
+    joined = b.concat([b.input("past", [BATCH], "int32"), b.input("new", [{"name": "n", "maxSize": 2}], "int32")], 0)
+    graph = b.build({"y": b.mul(joined, b.input("mask", joined.shape, "int32"))})
+    assert cpu.compute(graph, {"past": [1, 2], "new": [3], "mask": [1, 0, 1]})["y"].tolist() == [1, 0, 3]
+    with pytest.raises(ValueError, match="input 'mask'"):
+        cpu.compute(graph, {"past": [1, 2], "new": [3], "mask": [1, 0]})
 
 
 def test_tensors_are_resized_between_dispatches(context):

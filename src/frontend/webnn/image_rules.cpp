@@ -137,7 +137,7 @@ Value max_pool2d(Call& c) {
 
 Value instance_normalization(Call& c) {
   return in_layout(c, "layout", "nchw", [&](Value x) {
-    const Size channels = x->dim(1);
+    const Size& channels = x->dim(1);
     return ops::group_norm(c.b, x, channels, c.operand("scale", {channels}), c.operand("bias", {channels}),
                            c.real("epsilon", 1e-5));
   });

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "frontend/webnn/rules.h"
 #include "ops/quantization.h"
 
@@ -38,8 +40,14 @@ std::set<std::string> never_empty(const Model& model) {
 }  // namespace
 
 Translator::Translator(const Model& model) : never_empty_(never_empty(model)) {
-  for (const Source& source : model.sources) add_source(source);
-  for (const Operation& operation : model.operations) add_operation(operation, operation.results.front().index());
+  // In the order of their making, because an input may have a dimension that an operation derived.
+  auto source = model.sources.begin();
+  for (const Operation& operation : model.operations) {
+    const size_t first = operation.results.front().index();
+    while (source != model.sources.end() && source->operand.index() < first) add_source(*source++);
+    add_operation(operation, first);
+  }
+  while (source != model.sources.end()) add_source(*source++);
   for (const auto& [name, operand] : model.outputs) {
     graph.add_output(name, is_packed(operand.dataType()) ? ops::pack_nibbles(builder, value(operand)) : value(operand));
   }
@@ -47,6 +55,9 @@ Translator::Translator(const Model& model) : never_empty_(never_empty(model)) {
 
 void Translator::declare(const MLDimension& dimension) {
   if (!dimension.isDynamic()) return;
+  if (std::ranges::any_of(dimension.name, [](unsigned char letter) { return letter < ' '; })) {
+    fail("expected a dimension's name without control characters, got '{}'", dimension.name);
+  }
   const int64_t least = never_empty_.contains(dimension.name) ? 1 : 0;
   const Size& known =
       sizes_.try_emplace(dimension.name, Size::symbol(dimension.name, least, dimension.size, dimension.size))

@@ -182,7 +182,7 @@ class Writer {
       const Argument* argument = operation.find(slot.name);
       if (argument == nullptr) continue;
       for (const MLOperand& operand : Operation{.arguments = {{"", *argument}}}.operands()) {
-        const Place place = places_.at(operand.index());
+        const Place& place = places_.at(operand.index());
         if (slot.optional && slot.name != "zeroPoint") {
           node.options.push_back({std::string(slot.name), place.number ? place.number : copy(operand, {}).number});
         } else {

@@ -1,5 +1,7 @@
 #include "frontend/webnn/files/weights.h"
 
+#include <algorithm>
+#include <cctype>
 #include <cstring>
 
 #include "base/files.h"

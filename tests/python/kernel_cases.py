@@ -107,6 +107,8 @@ CASES = {
     "matmul_long_depth": lambda: linear(20, 12000, 32),
     "matmul_large": lambda: linear(2100, 576, 1000),
     "matmul_float32": lambda: linear(70, 100, 66, FLOAT, "matmul_plain"),
+    "matmul_float32_large": lambda: linear(1400, 40, 1150, FLOAT, "matmul_plain"),
+    "matmul_float32_deep": lambda: (nn.Linear(1152, 70), [random(30, 1152, dtype=FLOAT)], ["matmul_plain", "map"]),
     "matmul_batched": lambda: function(
         lambda a, b: a @ b.mT, random(3, 40, 64), random(3, 50, 64), kernels=["map", "matmul"]
     ),
@@ -140,7 +142,7 @@ CASES = {
     "convolution_pointwise_strided": lambda: convolution(64, 64, 1, 14, stride=2),
     "convolution_depthwise": lambda: convolution(48, 48, 3, 20, stride=1, padding=1, groups=48, kernels=["map"]),
     "convolution_grouped": lambda: convolution(64, 64, 3, 9, padding=1, groups=4),
-    "convolution_small_groups": lambda: convolution(48, 96, 3, 9, padding=1, groups=12),
+    "convolution_small_groups": lambda: convolution(48, 96, 3, 9, padding=1, groups=12, kernels=["map"]),
     "convolution_float32": lambda: convolution(5, 7, 3, 9, padding=1, dtype=FLOAT, kernels=["matmul_plain"]),
     "squeeze_excite": squeeze_excite,
     "attention": lambda: attention(2, 128, 128, 64),
@@ -154,6 +156,7 @@ CASES = {
         random(3, 49, 49),
         kernels=["attention"],
     ),
+    "attention_odd_head_size": lambda: attention(2, 40, 40, 36, kernels=["map", "attention", "map"]),
     "attention_float32": lambda: attention(2, 20, 30, 16, dtype=FLOAT, kernels=None),
     "attention_one_query": lambda: attention(3, 1, 1500, 96, mask="added", kernels=["attention_decode"]),
     "decode": lambda: decode_step(64, 512, 256),

@@ -81,6 +81,13 @@ def test_a_position_outside_the_cache_is_an_error_and_writes_nothing(cuda):
 
 
 @pytest.mark.gpu
+def test_an_infinity_stays_in_its_group(cuda):
+    module, [x], _ = CASES["convolution_small_groups"]()
+    x[0, 5, 4, 4] = torch.inf
+    check(module[0], [x], cuda)
+
+
+@pytest.mark.gpu
 def test_approximate_activations_keep_special_values(cuda):
     x = torch.tensor([torch.nan, torch.inf, 60000, -60000, 0, -0.001, 9, -9], dtype=torch.float16)
     check(Function(lambda x: (x.sigmoid(), x.tanh(), x.exp(), torch.nn.functional.silu(x))), [x], cuda)

@@ -90,7 +90,7 @@ std::optional<AttentionTiling> complete(AttentionTiling t, const AttentionProble
   const double together = groups * turns * std::max({0.9 * softmax, products, stage / 40.0 / groups});
   const double waves = shares ? std::ceil(turns / 2) : turns;
   t.cycles = static_cast<double>(tiles) * std::max(alone * waves, together) + 900 * waves +
-             (t.cluster > 1      ? 700
+             (t.cluster > 1      ? 560
               : t.key_groups > 1 ? 50
                                  : 0) *
                  waves +
@@ -101,13 +101,15 @@ std::optional<AttentionTiling> complete(AttentionTiling t, const AttentionProble
 AttentionTiling choose_tiling(const AttentionProblem& problem, const Target& target) {
   std::vector<AttentionTiling> candidates;
   for (const int query_groups : {1, 2, 3}) {
-    for (const int keys : {64, 96, 112, 128, 192, 256}) {
+    for (const int keys : {64, 96, 128, 192, 256}) {
       const auto consider = [&](int key_groups, int cluster) {
         if (const auto tiling = complete({query_groups, key_groups, keys * key_groups, cluster}, problem, target))
           candidates.push_back(*tiling);
       };
       consider(1, 1);
-      if (query_groups == 1 && keys <= 128 && problem.keys > keys) consider(2, 1);
+      // With more keys, two warpgroups take the registers that the next kernel needs to start beside them.
+      if (query_groups == 1 && keys == 64 && problem.keys > keys && (problem.keys <= 2 * keys || !is_hopper(target)))
+        consider(2, 1);
       if (is_hopper(target) && !problem.causal) consider(1, 2);
     }
   }

@@ -75,7 +75,9 @@ bool is_unrolled(const Node& reduce) {
   if (!extent.is_constant() || (extent != 1 && follows_window(reduce.inputs[0]))) return false;
   // A thread walks a window alone only if there are enough windows to occupy the GPU, and neighbours read neighbours.
   const bool keeps_last_axis = reduce.as<op::Reduce>()->axes.back() != reduce.rank() - 1;
-  return extent.value() <= (keeps_last_axis && reduce.elements().typical() >= 4096 ? 49 : keeps_last_axis ? 16 : 1);
+  return extent.value() <= (keeps_last_axis && reduce.elements().typical() >= 4096 ? kLongestUnrolled
+                            : keeps_last_axis                                      ? 16
+                                                                                   : 1);
 }
 
 bool follows_window(Value x, int depth) {
@@ -85,7 +87,7 @@ bool follows_window(Value x, int depth) {
     const auto is_window = [](Value value) { return without_reshapes(value)->is<op::Unfold>(); };
     return any_input(is_window) || std::ranges::any_of(x->inputs[0]->inputs, is_window);
   }
-  return (x->is_elementwise() || x->is<op::Reshape>()) &&
+  return (x->is_elementwise() || x->is<op::Reshape, op::Concat>()) &&
          any_input([&](Value input) { return follows_window(input, depth - 1); });
 }
 

@@ -19,12 +19,16 @@ struct MatmulShape {
   int64_t typical_products() const { return (batch * rows * depth * columns).typical(); }
 };
 
+/// The rows and the columns of a plain matmul's smallest tile.
+constexpr int kPlainTile = 64;
+
 Family matmul_family(const Node& matmul, const Target& target);
 /// Nothing if no kernel takes it, and it must be expanded.
 std::optional<Family> attention_family(const Node& attention, const Target& target);
 
 /// How many elements a Reduce combines into each one.
 Size reduced_extent(const Node& reduce);
+constexpr int64_t kLongestUnrolled = 49;
 /// Whether a Reduce is short enough to be unrolled inside the kernel that needs it.
 bool is_unrolled(const Node& reduce);
 

@@ -210,6 +210,11 @@ class Fuser {
       own = {0, is_long_reduction(node), false};
       return;
     }
+    if (node->is<op::Unfold>()) {
+      // It has no budget for its operand, so whatever costs anything there is stored.
+      own = {0, false, false};
+      return;
+    }
     own.cost = own_cost(node);
     for (Value input : node->inputs) {
       const Estimate& theirs = state(input).estimate;

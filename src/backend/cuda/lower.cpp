@@ -146,6 +146,7 @@ Fusion expand_and_fuse(Graph& graph, const Target& target) {
     run("expand_composites", [&](const Graph& g) { return expand_composites(g, stays); });
     fusion = {};
     run("remove_empty_tensors", remove_empty_tensors);
+    run("split_plain_matmuls", [&](const Graph& g) { return split_plain_matmuls(g, target); });
     run("split_long_reductions", [&](const Graph& g) { return split_long_reductions(g, target); });
     run("simplify", simplify);
     // Simplifying can leave a composite with operands that are all known at load.
@@ -162,6 +163,7 @@ Program lower(Graph graph, const Target& target) {
   run("remove_empty_tensors", remove_empty_tensors);
   run("split_wide_concats", split_wide_concats);
   run("unfold_windows", unfold_windows);
+  run("pad_heads", pad_heads);
   run("fold_normalizations", [&](const Graph& g) { return fold_normalizations(g, target); });
   const Fusion fusion = expand_and_fuse(graph, target);
   if (log_enabled(Level::Debug)) log_debug("the graph for CUDA:\n{}", to_string(graph));

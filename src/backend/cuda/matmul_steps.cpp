@@ -85,10 +85,9 @@ Value pack_weights(Builder& b, Value weights, const MatmulShape& shape, const Ma
   return b.transpose(digits, {0, 1, 6, 8, 2, cell, 7, 9, 7 - cell, 5});
 }
 
-Neighbour last_launch(const PlanBuilder& plan) {
-  if (plan.plan().steps.empty()) return {};
-  const Step& step = plan.plan().steps.back();
-  return {step.grid[0].typical(), plan.program().program().kernels[step.kernel].shared_bytes};
+int last_shared_bytes(const PlanBuilder& plan) {
+  const std::vector<Step>& steps = plan.plan().steps;
+  return steps.empty() ? 0 : plan.program().program().kernels[steps.back().kernel].shared_bytes;
 }
 
 int moment_parts(PlanBuilder& plan, const Group& group) {
@@ -113,7 +112,7 @@ MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const Matm
           .moment_parts = moment_parts(plan, group),
           .weights_are_early = group.anchor->inputs[1]->stage != Stage::Call,
           .writes_moments = group.side_result != nullptr,
-          .before = last_launch(plan)};
+          .shared_bytes_before = last_shared_bytes(plan)};
 }
 
 void add_constants(Problem& problem, const MatmulTiling& t) {
@@ -170,8 +169,6 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   problem.constant("kWeightsAreEarly", described.weights_are_early);
   problem.constant("kWeightsAreReadOnce",
                    described.weights_are_early && row_tiles.typical() <= 4 && plan.program().weights_outgrow_l2());
-  bool prefetches = described.weights_are_early && packed->elements().typical() * 2 <= plan.target().l2_bytes / 4;
-  problem.constant("kPrefetchesWeights", prefetches);
   problem.constant("kWritesMoments", described.writes_moments);
   add_sizes(problem, kernel, group);
   problem.add(fmt::format("TW_INLINE const Element* weights(Index batch) const {{ return {} + batch * {}; }}",
@@ -207,25 +204,41 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
 }
 
 void add_plain_matmul(PlanBuilder& plan, const Group& group) {
-  constexpr int kTile = 64;
   const MatmulShape shape(*group.anchor);
   const DType sum = compute_type(group.anchor->dtype);
+  const auto blocks = [&](int tile) {
+    return shape.batch * ceil_div(shape.rows, tile) * ceil_div(shape.columns, tile);
+  };
+  // Large tiles read shared memory half as often, but must fill the GPU and be filled themselves.
+  const int64_t large_blocks = blocks(2 * kPlainTile).typical();
+  const bool large = byte_size(sum) == 4 && 4 * large_blocks >= int64_t{3} * plan.target().multiprocessors &&
+                     3 * large_blocks < blocks(kPlainTile).typical();
+  const int tile = large ? 2 * kPlainTile : kPlainTile;
   const int width = epilogue_width(group, 4);
+  const int left_width = vector_width(shape.depth, 4);
+  const int right_width = vector_width(shape.columns, 4);
+
   KernelWriter kernel(plan);
   kernel.describe(group);
   Problem problem;
   problem.add(fmt::format("using Sum = {};", device_type(sum)));
+  problem.constant("kRepeats", tile / kPlainTile);
+  problem.constant("kLeftWidth", left_width);
+  problem.constant("kRightWidth", right_width);
   problem.constant("kWidth", width);
   add_sizes(problem, kernel, group);
   problem.add(fmt::format("TW_INLINE Index depth() const {{ return {}; }}", kernel.size(shape.depth)));
-  problem.add(Reader(kernel, group.anchor->inputs[0], {shape.batch, shape.rows, shape.depth}, 1).to_struct("Left"));
-  problem.add(Reader(kernel, group.anchor->inputs[1], {shape.batch, shape.depth, shape.columns}, 1).to_struct("Right"));
+  problem.add(
+      Reader(kernel, group.anchor->inputs[0], {shape.batch, shape.rows, shape.depth}, left_width).to_struct("Left"));
+  problem.add(Reader(kernel, group.anchor->inputs[1], {shape.batch, shape.depth, shape.columns}, right_width)
+                  .to_struct("Right"));
   problem.add(Epilogue(kernel, group, width).to_struct());
   kernel.include("plain_matmul");
-  kernel.finish("matmul_plain", fmt::format("  plain_matmul({}{{arguments}});\n", kernel.add_problem(problem)),
-                {shape.batch * ceil_div(shape.rows, kTile) * ceil_div(shape.columns, kTile), 256,
-                 2 * 16 * (kTile + 4) * byte_size(sum)},
-                fmt::format("{}x{}x{}", shape.batch * shape.rows, shape.columns, shape.depth));
+  Launch launch{blocks(tile), 256, 4 * 16 * (tile + 4) * byte_size(sum)};
+  launch.resident_blocks = 2;
+  kernel.finish(
+      "matmul_plain", fmt::format("  const {} p{{arguments}};\n  PlainMatmul(p).run();\n", kernel.add_problem(problem)),
+      launch, fmt::format("{0}x{1}x{2}, {3}x{3} tiles", shape.batch * shape.rows, shape.columns, shape.depth, tile));
 }
 
 }  // namespace tensorweld::cuda

@@ -7,12 +7,6 @@
 
 namespace tensorweld::cuda {
 
-/// The launch before, whose blocks are still resident when this one's start.
-struct Neighbour {
-  int64_t blocks = 0;
-  int shared_bytes = 0;
-};
-
 struct MatmulProblem {
   int64_t batch, rows, depth, columns;
   /// Whether the copy engine can bring the input.
@@ -26,7 +20,8 @@ struct MatmulProblem {
   bool weights_are_early;
   /// Then the tiles' columns must divide the product's.
   bool writes_moments;
-  Neighbour before;
+  /// Of the kernel before, whose blocks are still resident when these start.
+  int shared_bytes_before;
 };
 
 struct MatmulTiling {
@@ -55,9 +50,13 @@ struct MatmulTiling {
 
   int slices() const { return depth_groups * cluster; }
   int64_t padded_depth() const { return int64_t{chunk} * rounds * slices(); }
+  int runs() const { return columns / parts / 4 / run; }
+  int inbox_bytes() const;
+  int64_t blocks(const MatmulProblem& problem) const;
   std::string to_string() const;
 };
 
+double estimate_cycles(const MatmulTiling& tiling, const MatmulProblem& problem, const Target& target);
 MatmulTiling choose_tiling(const MatmulProblem& problem, const Target& target);
 
 }  // namespace tensorweld::cuda

@@ -59,37 +59,20 @@ Value dense_convolution(Builder& b, Value x, Value filter, Window window, const 
                   views::transpose(b, views::reshape(b, filter, {outputs, depth}), {1, 0}));
 }
 
-/// The filter of a convolution in which every `merged` groups are one, with zeros between them.
-Value merge_groups(Builder& b, Value filter, int64_t groups, int64_t merged) {
-  const Size& inputs = filter->dim(-1);
-  const Size outputs = *exact_div(filter->dim(0), groups);
-  const Size taps = *exact_div(filter->elements(), filter->dim(0) * inputs);
-  Value is_own =
-      b.map(Function::Equal, {b.reshape(b.iota(merged), {merged, 1, 1, 1, 1}), b.reshape(b.iota(merged), {merged, 1})});
-  Value blocks = b.where(is_own, b.reshape(filter, {groups / merged, merged, outputs, taps, 1, inputs}),
-                         b.scalar(0.0, filter->dtype));
-  return b.reshape(blocks, with_last(filter->shape, inputs * merged));
-}
-
 Value grouped_convolution(Builder& b, Value x, Value filter, const op::Convolution& options, const Shape& result) {
-  // Groups of a few channels would fill neither a vector nor the tensor cores' narrowest tile.
-  int64_t merged = 1;
-  while (filter->dim(-1).min() > 1 && 2 * merged * filter->dim(-1).max() <= 16 && options.groups % (2 * merged) == 0)
-    merged *= 2;
-  if (merged > 1 && is_narrow_float(x->dtype)) {
-    return grouped_convolution(b, x, merge_groups(b, filter, options.groups, merged),
-                               {options.window, options.groups / merged}, result);
-  }
   const Size groups = options.groups;
   const Size& inputs = filter->dim(-1);
   const Size outputs = *exact_div(filter->dim(0), groups);
   const Size taps = element_count(Shape(options.window.size.begin(), options.window.size.end()));
   const Size pixels = element_count(with_last(result, 1));
   Value windows = b.unfold(x, b.scalar(0.0, x->dtype), options.window);
-  if (inputs == 1) {
-    windows = b.broadcast(b.reshape(windows, {pixels, taps, groups, 1}), {pixels, taps, groups, outputs});
-    Value products = b.mul(views::reshape(b, windows, {pixels, taps, groups * outputs}),
-                           views::transpose(b, views::reshape(b, filter, {groups * outputs, taps}), {1, 0}));
+  // Groups of a few channels would fill neither a vector nor the tensor cores' narrowest tile.
+  if (inputs == 1 || (inputs.max() < 8 && (taps * inputs).max() <= kLongestUnrolled)) {
+    const Size terms = taps * inputs;
+    windows = views::transpose(b, b.reshape(windows, {pixels, taps, groups, inputs}), {0, 1, 3, 2});
+    windows = b.broadcast(views::reshape(b, windows, {pixels, terms, groups, 1}), {pixels, terms, groups, outputs});
+    Value products = b.mul(views::reshape(b, windows, {pixels, terms, groups * outputs}),
+                           views::transpose(b, views::reshape(b, filter, {groups * outputs, terms}), {1, 0}));
     return b.reshape(b.reduce(Reduction::Sum, products, {1}), result);
   }
   windows = b.transpose(b.reshape(windows, {pixels, taps, groups, inputs}), {2, 0, 1, 3});
@@ -210,6 +193,18 @@ Graph unfold_windows(const Graph& graph) {
   });
 }
 
+Graph pad_heads(const Graph& graph) {
+  return rewrite(graph, [](Rewriter& r, Value old) -> Value {
+    if (!old->is<op::Attention>() || !is_narrow_float(old->dtype) || !old->inputs[1]->dim(3).is_constant() ||
+        !old->dim(3).is_constant())
+      return nullptr;
+    std::vector<Value> inputs = r.inputs_of(old);
+    for (Value& heads : std::span(inputs).first(3))
+      heads = r.pad(heads, r.scalar(0.0, old->dtype), 3, 0, floor_mod(-heads->dim(3), 8));
+    return r.slice(r.emit(old->op, inputs, old->dtype, with_last(old->shape, inputs[2]->dim(3))), 3, 0, old->dim(3));
+  });
+}
+
 Graph fold_normalizations(const Graph& original, const Target& target) {
   const Graph graph = rewrite(original, multiply_before_reshape);
   const Uses uses(graph);
@@ -232,6 +227,28 @@ Graph fold_normalizations(const Graph& original, const Target& target) {
       }
     }
     return nullptr;
+  });
+}
+
+Graph split_plain_matmuls(const Graph& graph, const Target& target) {
+  constexpr int64_t kMostParts = 16;
+  constexpr int64_t kLeastDepth = 96;
+  return rewrite(graph, [&](Rewriter& r, Value old) -> Value {
+    if (!old->is<op::MatMul>() || old->stage != Stage::Call || matmul_family(*old, target) != Family::PlainMatmul)
+      return nullptr;
+    const MatmulShape shape(*old);
+    const int64_t tiles =
+        (shape.batch * ceil_div(shape.rows, kPlainTile) * ceil_div(shape.columns, kPlainTile)).typical();
+    if (!shape.depth.is_constant() || tiles == 0) return nullptr;
+    int64_t parts =
+        std::min({kMostParts, shape.depth.value() / kLeastDepth, int64_t{3} * target.multiprocessors / tiles});
+    while (parts > 1 && shape.depth.value() % (4 * parts) != 0) --parts;
+    if (parts < 2) return nullptr;
+    const int64_t depth = shape.depth.value() / parts;
+    Value left = r.swap_axes(r.reshape(r[old->inputs[0]], {shape.batch, shape.rows, parts, depth}), 1, 2);
+    Value right = r.reshape(r[old->inputs[1]], {shape.batch, parts, depth, shape.columns});
+    return r.cast(r.reshape(r.reduce(Reduction::Sum, r.matmul(left, right, /*widened=*/true), {1}), old->shape),
+                  old->dtype);
   });
 }
 

@@ -12,12 +12,18 @@ Graph remove_empty_tensors(const Graph& graph);
 /// Turns convolutions and pooling into matmuls and reductions over an Unfold, which is only index arithmetic.
 Graph unfold_windows(const Graph& graph);
 
+/// Pads the heads of 16-bit attention to whole vectors, which its kernels need.
+Graph pad_heads(const Graph& graph);
+
 /// Moves a normalisation behind the matmuls that read it, so that it needs no kernel:
 ///   normalize(x) W = factor * (x W' - mean * column_sums(W')) + bias W,  where W' = diag(scale) W.
 Graph fold_normalizations(const Graph& original, const Target& target);
 
 /// Makes a tree of a concatenation of more parts than one kernel should choose among.
 Graph split_wide_concats(const Graph& graph);
+
+/// Cuts the depth of a plain matmul into a batch, and adds up afterwards, where it has too few tiles to occupy the GPU.
+Graph split_plain_matmuls(const Graph& graph, const Target& target);
 
 /// Splits a reduction in two where it has too few results to occupy the GPU.
 Graph split_long_reductions(const Graph& graph, const Target& target);

@@ -114,7 +114,6 @@ template <bool kReadOnce>
 void copy_bulk(uint32_t address, const void* source, int bytes, uint32_t barrier) {
   emulator::machine->transfer(address, source, bytes, barrier);
 }
-inline void prefetch_bulk(const void* /*source*/, int /*bytes*/) {}
 
 using TensorMap = emulator::TensorDescription;
 inline void prefetch_map(const TensorMap& /*map*/) {}

@@ -224,11 +224,6 @@ TW_INLINE void copy_bulk(uint32_t address, const void* source, int bytes, uint32
       "l"(source), "r"(bytes), "r"(barrier), "l"(policy)
       : "memory");
 }
-/// Starts to bring a multiple of 16 bytes into L2.
-TW_INLINE void prefetch_bulk(const void* source, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
-}
-
 /// The driver's description of a strided tensor of rank 4, and of the box that one copy takes from it.
 struct alignas(64) TensorMap {
   uint64_t opaque[16];
@@ -284,8 +279,7 @@ TW_INLINE void pin(uint32_t& value) { asm volatile("" : "+r"(value)); }
 #define TW_NAMES_32 TW_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define TW_NAMES_40 TW_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
 #define TW_NAMES_48 TW_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
-#define TW_NAMES_56 TW_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
-#define TW_NAMES_64 TW_NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define TW_NAMES_64 TW_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define TW_NAMES_96 TW_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
   ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define TW_NAMES_128 TW_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
@@ -296,8 +290,7 @@ TW_INLINE void pin(uint32_t& value) { asm volatile("" : "+r"(value)); }
 #define TW_SUMS_32 TW_SUMS_24, TW_EIGHT(24)
 #define TW_SUMS_40 TW_SUMS_32, TW_EIGHT(32)
 #define TW_SUMS_48 TW_SUMS_40, TW_EIGHT(40)
-#define TW_SUMS_56 TW_SUMS_48, TW_EIGHT(48)
-#define TW_SUMS_64 TW_SUMS_56, TW_EIGHT(56)
+#define TW_SUMS_64 TW_SUMS_48, TW_EIGHT(48), TW_EIGHT(56)
 #define TW_SUMS_96 TW_SUMS_64, TW_EIGHT(64), TW_EIGHT(72), TW_EIGHT(80), TW_EIGHT(88)
 #define TW_SUMS_128 TW_SUMS_96, TW_EIGHT(96), TW_EIGHT(104), TW_EIGHT(112), TW_EIGHT(120)
 #define TW_WGMMA(type, n, sums, add_at) \
@@ -321,7 +314,6 @@ TW_INLINE void pin(uint32_t& value) { asm volatile("" : "+r"(value)); }
   TW_SHAPE(form, 64, 32, 32, 33, 34, 35, 36, 37, 38) \
   TW_SHAPE(form, 80, 40, 40, 41, 42, 43, 44, 45, 46) \
   TW_SHAPE(form, 96, 48, 48, 49, 50, 51, 52, 53, 54) \
-  TW_SHAPE(form, 112, 56, 56, 57, 58, 59, 60, 61, 62) \
   TW_SHAPE(form, 128, 64, 64, 65, 66, 67, 68, 69, 70) \
   TW_SHAPE(form, 192, 96, 96, 97, 98, 99, 100, 101, 102) \
   TW_SHAPE(form, 256, 128, 128, 129, 130, 131, 132, 133, 134) \

@@ -37,8 +37,7 @@ class Matmul {
   TW_INLINE void run() {
     const int64_t chunk_stride = int64_t{divide_up<Index>(p_.columns(), P::kColumns)} * Feed::kChunkBytes;
     const auto* tile = reinterpret_cast<const char*>(p_.weights(batch_) + first_column_ * P::kChunk);
-    const Feed feed({tile + rank_ * P::kRounds * P::kDepthGroups * chunk_stride, chunk_stride,
-                     P::kPrefetchesWeights && first_row_ == 0});
+    const Feed feed({tile + rank_ * P::kRounds * P::kDepthGroups * chunk_stride, chunk_stride});
     if (!P::kWeightsAreEarly) wait_for_dependencies();
     feed.start();
     inbox_.expect(divide_up(kPieces - rank_, P::kCluster) * kSlotsPerPiece);

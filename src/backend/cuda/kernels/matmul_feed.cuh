@@ -38,8 +38,6 @@ struct StageLayout {
 struct WeightSlice {
   const char* first;
   int64_t chunk_stride;
-  /// Of the blocks that have these weights, one brings into L2 those that the stages have no room for yet.
-  bool prefetches;
 };
 
 #if TW_CAPABILITY == 90
@@ -73,10 +71,6 @@ class MatmulFeed : public StageLayout<P> {
     if (elect_one_lane()) {
       if constexpr (P::kStagesInput) prefetch_map(p.input_map());
       TW_EACH(round, kEarlyRounds) copy_weights(round);
-      for (int chunk = kEarlyRounds * P::kDepthGroups; weights_.prefetches && chunk < P::kRounds * P::kDepthGroups;
-           ++chunk) {
-        prefetch_bulk(weights_.first + chunk * weights_.chunk_stride, Layout::kChunkBytes);
-      }
     }
     follow_previous_kernel();
     if (elect_one_lane()) {

@@ -1,6 +1,7 @@
 """Holds an engine to eager PyTorch."""
 
 import copy
+import os
 
 import pytest
 import torch
@@ -33,8 +34,10 @@ MYSTERY = "tensorweld_tests.mystery.default"
 
 
 def device_of(backend):
-    """Where a test's tensors go. Under the emulated driver torch sees no GPU, and the engine stages host tensors."""
-    return "cuda" if backend == "cuda" and torch.cuda.is_available() else "cpu"
+    """Where a test's tensors go. The engine stages host tensors where torch sees no GPU, as under the emulated driver,
+    and where TENSORWELD_TEST_HOST_TENSORS keeps PyTorch's own kernels away from compute-sanitizer."""
+    on_gpu = backend == "cuda" and "TENSORWELD_TEST_HOST_TENSORS" not in os.environ and torch.cuda.is_available()
+    return "cuda" if on_gpu else "cpu"
 
 
 def copies(values, device):

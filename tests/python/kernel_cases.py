@@ -178,6 +178,6 @@ CASES = {
         torch.zeros(5, 3, dtype=torch.int16),
         torch.randint(5, (200,)),
         torch.randint(9, (200, 3), dtype=torch.int16),
-        kernels=["map", "scatter"],
+        kernels=["map", "scatter", "map"],
     ),
 }

@@ -6,7 +6,7 @@ import torch
 from torch.export import Dim
 
 import tensorweld
-from checking import MYSTERY, Function, check, mystery
+from checking import MYSTERY, Function, check, device_of, mystery
 
 ROWS = Dim("rows", min=1, max=40)
 quiet = pytest.mark.filterwarnings("ignore:tensorweld leaves")
@@ -91,6 +91,8 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_kinds_of_fallback(name, backend):
+    if name == "bytes" and device_of(backend) == "cuda":
+        pytest.skip("PyTorch cannot resize bytes on a GPU")
     function, left = CASES[name]
     others = [[torch.randn(3, 4) + 1], [-torch.rand(3, 4) - torch.eye(3, 4)]]
     check(function, [torch.randn(3, 4)], backend, others=others, fallback_ops=left)

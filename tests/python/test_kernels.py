@@ -84,7 +84,8 @@ def test_a_position_outside_the_cache_is_an_error_and_writes_nothing(cuda):
 def test_an_infinity_stays_in_its_group(cuda):
     module, [x], _ = CASES["convolution_small_groups"]()
     x[0, 5, 4, 4] = torch.inf
-    check(module[0], [x], cuda)
+    # cuDNN lets it out of its group, so the reference runs on the CPU.
+    assert torch.equal(tensorweld.compile(module[0], (x,), backend=cuda)(x).isfinite(), module[0](x).isfinite())
 
 
 @pytest.mark.gpu

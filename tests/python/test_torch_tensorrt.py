@@ -127,9 +127,11 @@ def test_lower_precision_is_permitted_by_settings(settings, is_narrow):
 def test_lower_precision_keeps_a_mask_finite(backend):
     model = Function(lambda x, mask: torch.nn.functional.scaled_dot_product_attention(x, x, x, mask))
     x, mask = torch.randn(1, 2, 4, 16), torch.full((4, 4), torch.finfo().min).triu()
+    # On the CPU, since PyTorch's GPU kernel overflows on the first row, where every key has the lowest float.
+    expected = model(x, mask)
     x, mask = x.to(device_of(backend)), mask.to(device_of(backend))
     ours = torch_tensorrt.compile(model, inputs=[x, mask], device=backend, enabled_precisions={torch.half})
-    assert 1e-5 < relative_error(ours(x, mask), model(x, mask)) < 2e-3
+    assert 1e-5 < relative_error(ours(x, mask).cpu(), expected) < 2e-3
 
 
 def test_operators_can_be_left_to_pytorch():

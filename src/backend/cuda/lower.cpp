@@ -163,6 +163,7 @@ Program lower(Graph graph, const Target& target) {
   run("remove_empty_tensors", remove_empty_tensors);
   run("split_wide_concats", split_wide_concats);
   run("unfold_windows", unfold_windows);
+  run("widen_combining_scatters", widen_combining_scatters);
   run("pad_heads", pad_heads);
   run("fold_normalizations", [&](const Graph& g) { return fold_normalizations(g, target); });
   const Fusion fusion = expand_and_fuse(graph, target);

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kBookkeepingRegisters = 28;
 constexpr int kMostInputRegisters = 96;
-/// One lane sets up each round's barriers.
+/// Each has its barriers and its unrolled code.
 constexpr int kMostEarlyRounds = 32;
 
 int input_bytes(const MatmulTiling& t) { return t.stages_input ? t.row_groups * 64 * t.chunk * 2 : 0; }

@@ -193,6 +193,16 @@ Graph unfold_windows(const Graph& graph) {
   });
 }
 
+Graph widen_combining_scatters(const Graph& graph) {
+  return rewrite(graph, [](Rewriter& r, Value old) -> Value {
+    if (!old->is<op::Scatter>() || !old->as<op::Scatter>()->combine || byte_size(old->dtype) >= 4) return nullptr;
+    const DType word = is_float(old->dtype) ? DType::Float32 : DType::Int32;
+    std::vector<Value> inputs = r.inputs_of(old);
+    for (Value& values : std::span(inputs).first(2)) values = r.cast(values, word);
+    return r.cast(r.emit(old->op, inputs, word, old->shape), old->dtype);
+  });
+}
+
 Graph pad_heads(const Graph& graph) {
   return rewrite(graph, [](Rewriter& r, Value old) -> Value {
     if (!old->is<op::Attention>() || !is_narrow_float(old->dtype) || !old->inputs[1]->dim(3).is_constant() ||

@@ -12,6 +12,9 @@ Graph remove_empty_tensors(const Graph& graph);
 /// Turns convolutions and pooling into matmuls and reductions over an Unfold, which is only index arithmetic.
 Graph unfold_windows(const Graph& graph);
 
+/// Makes a scatter that combines values work on whole words, which is what atomic instructions take.
+Graph widen_combining_scatters(const Graph& graph);
+
 /// Pads the heads of 16-bit attention to whole vectors, which its kernels need.
 Graph pad_heads(const Graph& graph);
 

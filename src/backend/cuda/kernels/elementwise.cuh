@@ -18,27 +18,20 @@ TW_INLINE void elementwise(const P& p, typename P::Index block) {
   output.finish(p, true);
 }
 
-/// Combines `value` into `*target` atomically. A type of under 4 bytes swaps the whole word around it.
-template <class Combine, class T, class Wide>
-TW_INLINE void combine_into(T* target, Wide value) {
-  constexpr int kCount = sizeof(T) < 4 ? 4 / sizeof(T) : 1;
-  struct Group {
-    T values[kCount];
-  };
-  const auto swap_until_done = [&](auto* word, int place) {
+/// Combines `value` into `*target` atomically.
+template <class Combine, class T>
+TW_INLINE void combine_into(T* target, T value) {
+  const auto swap_until_done = [&](auto* word) {
     for (auto seen = *word;;) {
-      auto group = bit_cast<Group>(seen);
-      group.values[place] = convert<T>(Combine{}(widen(group.values[place]), value));
-      const auto found = compare_and_swap(word, seen, bit_cast<decltype(seen)>(group));
+      const auto found = compare_and_swap(word, seen, bit_cast<decltype(seen)>(Combine{}(bit_cast<T>(seen), value)));
       if (found == seen) return;
       seen = found;
     }
   };
   if constexpr (sizeof(T) == 8) {
-    swap_until_done(reinterpret_cast<uint64_t*>(target), 0);
+    swap_until_done(reinterpret_cast<uint64_t*>(target));
   } else {
-    const auto place = static_cast<int>(reinterpret_cast<uint64_t>(target) % 4 / sizeof(T));
-    swap_until_done(reinterpret_cast<uint32_t*>(target - place), place);
+    swap_until_done(reinterpret_cast<uint32_t*>(target));
   }
 }
 

@@ -47,7 +47,6 @@ template <class P>
 class MatmulFeed : public StageLayout<P> {
   using Layout = StageLayout<P>;
   static constexpr int kEarlyRounds = P::kWeightsAreResident ? P::kRounds : P::kStages;
-  static_assert(kEarlyRounds <= kWarp);
 
  public:
   static constexpr int kReaders = 4 * P::kRowGroups * P::kDepthGroups;
@@ -57,11 +56,11 @@ class MatmulFeed : public StageLayout<P> {
 
   /// The block must synchronise after this.
   TW_INLINE void start() const {
-    const int round = thread_index() - kReaders * kWarp;
-    if (round < 0 || round >= kEarlyRounds) return;
-    barrier_init(full(round), 1);
-    barrier_expect(full(round), Layout::kStageBytes);
-    if (round < Layout::kDisplacedRounds) barrier_init(spent(round), kReaders);
+    if (thread_index() != kReaders * kWarp) return;
+    TW_EACH(round, kEarlyRounds) {
+      barrier_init(full(round), 1);
+      if (round < Layout::kDisplacedRounds) barrier_init(spent(round), kReaders);
+    }
     publish_barriers();
   }
 
@@ -79,10 +78,7 @@ class MatmulFeed : public StageLayout<P> {
       _Pragma("unroll kUnrolled") for (int round = P::kStages; round < P::kRounds; ++round) {
         const int displaced = Layout::displaced_by(round);
         barrier_wait(spent(displaced), parity(displaced));
-        if (!P::kWeightsAreResident) {
-          barrier_expect(full(round), Layout::kStageBytes);
-          copy_weights(round);
-        }
+        if (!P::kWeightsAreResident) copy_weights(round);
         copy_input(round, base_ + Layout::input(round), full(round));
       }
     }
@@ -100,6 +96,7 @@ class MatmulFeed : public StageLayout<P> {
   TW_INLINE uint32_t full(int round) const { return base_ + P::kBarrierOffset + 16 * (1 + round % kEarlyRounds); }
   TW_INLINE uint32_t spent(int round) const { return full(round) + 8; }
   TW_INLINE void copy_weights(int round) const {
+    barrier_expect(full(round), Layout::kStageBytes);
     TW_EACH(group, P::kDepthGroups) {
       copy_bulk<P::kWeightsAreReadOnce>(base_ + Layout::weights(round) + group * Layout::kChunkBytes,
                                         weights_.first + (round * P::kDepthGroups + group) * weights_.chunk_stride,

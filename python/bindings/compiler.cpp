@@ -139,8 +139,9 @@ void bind_cuda_program(nb::module_& module) {
                    [](const Kernel& kernel) { return nb::bytes(kernel.binary.data(), kernel.binary.size()); });
   const auto steps_of = [](const Plan& plan) {
     std::vector<Report::Step> steps;
-    for (const Step& step : plan.steps)
+    for (const Step& step : plan.steps) {
       steps.push_back({step.summary.kernel, step.summary.detail, step.summary.layers});
+    }
     return steps;
   };
   nb::class_<Program>(module, "CudaProgram")

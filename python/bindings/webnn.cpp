@@ -130,8 +130,9 @@ void compute(MLContext& context, const MLGraph& graph, const std::vector<MLInteg
              const nb::list& outputs) {
   std::list<Memory> held;
   std::vector<MLContext::HostInput> sources;
-  for (const nb::handle array : inputs)
+  for (const nb::handle array : inputs) {
     sources.push_back({shapes.at(sources.size()), held.emplace_back(array).bytes()});
+  }
   std::vector<std::span<std::byte>> destinations;
   for (const nb::handle array : outputs) destinations.push_back(held.emplace_back(array, PyBUF_WRITABLE).bytes());
   const nb::gil_scoped_release released;
@@ -216,8 +217,9 @@ void bind_builder(nb::module_& module) {
       .def("apply",
            [](MLGraphBuilder& builder, std::string name, std::string label, const nb::dict& arguments) {
              Operation operation{.name = std::move(name), .label = std::move(label)};
-             for (const auto [key, value] : arguments)
+             for (const auto [key, value] : arguments) {
                operation.arguments.push_back({nb::cast<std::string>(key), to_argument(value)});
+             }
              return builder.apply(std::move(operation));
            })
       .def("snapshot", &MLGraphBuilder::snapshot)

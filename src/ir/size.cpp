@@ -318,8 +318,9 @@ std::string Size::to_string() const {
     if (term.coefficient < 0) text += text.empty() ? "-" : " - ";
     if (term.coefficient > 0 && !text.empty()) text += " + ";
     std::vector<std::string> parts;
-    if (std::abs(term.coefficient) != 1 || term.factors.empty())
+    if (std::abs(term.coefficient) != 1 || term.factors.empty()) {
       parts.push_back(std::to_string(std::abs(term.coefficient)));
+    }
     for (const Factor& factor : term.factors) parts.push_back(factor->text);
     text += fmt::to_string(fmt::join(parts, "*"));
   }

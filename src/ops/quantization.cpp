@@ -9,8 +9,9 @@ namespace {
 /// Each block's value for each of its elements.
 Formula per_element(Builder& b, Value blocks, Value x) {
   for (int axis = -blocks->rank(); axis < 0; ++axis) {
-    if (blocks->dim(axis) != 1)
+    if (blocks->dim(axis) != 1) {
       blocks = repeat_elements(b, blocks, axis, exact_div(x->dim(axis), blocks->dim(axis)).value());
+    }
   }
   return {b, blocks};
 }

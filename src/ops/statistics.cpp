@@ -118,8 +118,9 @@ Value vector_norm(Builder& b, Value x, const std::vector<int>& axes, double orde
   if (order == 0) return sum(wide.apply(Function::NotEqual, 0).to(wide->dtype)).to(x->dtype);
   const Formula magnitude = wide.apply(Function::Abs);
   if (order == 1) return sum(magnitude).to(x->dtype);
-  if (std::isinf(order))
+  if (std::isinf(order)) {
     return b.cast(reduce(b, order > 0 ? Reduction::Max : Reduction::Min, magnitude, axes), x->dtype);
+  }
   return sum(magnitude.apply(Function::Pow, order)).apply(Function::Pow, 1 / order).to(x->dtype);
 }
 

@@ -20,8 +20,9 @@ bool only_relabels(Value x) { return x->is<op::Reshape>() || (x->is<op::Cast>() 
 /// Of a product or quotient by a constant: the other operand and the factor.
 std::optional<std::pair<Value, double>> split_factor(Value x) {
   if (!x->is(Function::Mul) && !x->is(Function::Div)) return std::nullopt;
-  if (const auto right = uniform_value(x->inputs[1]))
+  if (const auto right = uniform_value(x->inputs[1])) {
     return std::pair(x->inputs[0], x->is(Function::Mul) ? *right : 1 / *right);
+  }
   const auto left = x->is(Function::Mul) ? uniform_value(x->inputs[0]) : std::nullopt;
   return left ? std::optional(std::pair(x->inputs[1], *left)) : std::nullopt;
 }
@@ -68,11 +69,13 @@ Value find_attention(Rewriter& r, Value mixed) {
   Value softmax = mixed->inputs[0];
   while (only_relabels(softmax) && r.uses().has_one_use(softmax)) softmax = softmax->inputs[0];
   if (!softmax->is<op::Softmax>() || softmax->as<op::Softmax>()->axis != softmax->rank() - 1 ||
-      !r.uses().has_one_use(softmax))
+      !r.uses().has_one_use(softmax)) {
     return nullptr;
+  }
   std::optional<Scores> scores = match_scores(r.uses(), softmax->inputs[0]);
-  if (!scores || scores->product->shape != mixed->inputs[0]->shape || softmax->dim(-1) != scores->product->dim(-1))
+  if (!scores || scores->product->shape != mixed->inputs[0]->shape || softmax->dim(-1) != scores->product->dim(-1)) {
     return nullptr;
+  }
 
   if (scores->product->inputs[0]->dtype != mixed->dtype || mixed->inputs[1]->dtype != mixed->dtype) return nullptr;
   Value queries = without_factor(r, r[scores->product->inputs[0]], scores->scale);

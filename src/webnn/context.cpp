@@ -21,8 +21,9 @@ Placement place(const MLContextOptions& options) {
     const bool has_gpu = cuda::device_count() > 0;
     const Device best = Device::parse(has_gpu ? "cuda" : "cpu");
     Placement placement = choose_placement(options.backend, std::nullopt, best);
-    if (automatic && placement.device == best)
+    if (automatic && placement.device == best) {
       placement.reason = has_gpu ? "it is the fastest device here" : cuda::unavailable_reason();
+    }
     return placement;
   } catch (const Error& error) {
     throw OperationError(error.what());

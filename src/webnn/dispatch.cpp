@@ -79,8 +79,9 @@ class Run {
       engine().run(inputs(), outputs());
     } catch (const Error& error) {
       // The engine checks how dynamic dimensions relate. Telling that from a failure costs nothing on a good call.
-      if (!std::ranges::equal(output_shapes(), outputs(), std::ranges::equal, {}, &TensorView::shape))
+      if (!std::ranges::equal(output_shapes(), outputs(), std::ranges::equal, {}, &TensorView::shape)) {
         throw TypeError(error.what());
+      }
       throw OperationError(error.what());
     }
   }
@@ -98,8 +99,9 @@ class Run {
 
 void check_names(std::string_view role, const MLGraph::Descriptors& ports, const MLNamedTensors& tensors) {
   if (ports.size() == tensors.size() &&
-      std::ranges::all_of(ports, [&](const Port& port) { return tensors.contains(port.first); }))
+      std::ranges::all_of(ports, [&](const Port& port) { return tensors.contains(port.first); })) {
     return;
+  }
   const auto names = [](const auto& pairs) {
     std::vector<std::string> all;
     for (const auto& [name, value] : pairs) all.push_back(name);
@@ -119,8 +121,9 @@ void MLContext::dispatch(const MLGraph& graph, const MLNamedTensors& inputs, con
     TensorState& state = *tensor.state_;
     state.check(state_);
     if (state.constant) fail("dispatch: expected a tensor that is not constant for '{}'", name);
-    if (written && std::ranges::count(seen, &state) != 0)
+    if (written && std::ranges::count(seen, &state) != 0) {
       fail("dispatch: expected a tensor of its own for the output '{}', got one that the call already uses", name);
+    }
     seen.push_back(&state);
     run.add(state.descriptor.dataType, state.descriptor.shape, state.buffer.data());
   };
@@ -138,8 +141,9 @@ void MLContext::compute(const MLGraph& graph, std::span<const HostInput> inputs,
   Run run(state_, graph);
   const std::vector<MLIntegers> shapes = run.add(inputs);
   if (outputs.size() != shapes.size()) fail("expected {} outputs, got {}", shapes.size(), outputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i)
+  for (size_t i = 0; i < inputs.size(); ++i) {
     run.stage(i, graph.inputs()[i], inputs[i].data.size()).write(inputs[i].data);
+  }
   std::vector<const Buffer*> results;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Port& port = graph.outputs()[i];

@@ -19,10 +19,12 @@ void remember(std::vector<std::weak_ptr<T>>& all, const std::shared_ptr<T>& one)
 Engine compile_model(const Model& model, const Placement& placement) {
   Translator translation(model);
   Boundary boundary;
-  for (const auto& [name, value] : translation.graph.inputs())
+  for (const auto& [name, value] : translation.graph.inputs()) {
     boundary.input_orders.push_back(ops::axis_range(0, value->rank()));
-  for (const auto& [name, value] : translation.graph.outputs())
+  }
+  for (const auto& [name, value] : translation.graph.outputs()) {
     boundary.output_orders.push_back(ops::axis_range(0, value->rank()));
+  }
   for (const auto& [slack, text] : translation.requirements) boundary.conditions.push_back({max(slack + 1, 0), text});
   std::vector<WeightData> weights;
   for (const Bytes& bytes : translation.weights) weights.push_back({bytes->data(), false});

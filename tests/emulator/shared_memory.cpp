@@ -172,14 +172,17 @@ void Cluster::transfer(unsigned address, const void* source, int bytes, unsigned
 void Cluster::copy_tensor(unsigned address, const TensorDescription& tensor, const int* corner, const int* shift,
                           unsigned barrier) {
   if (tensor.has_window != (shift != nullptr)) fail("the tensor map is for the other kind of copy");
-  if (address % 128 != 0 || corner[0] % 8 != 0)
+  if (address % 128 != 0 || corner[0] % 8 != 0) {
     fail("a copy of a box from element {} to shared address {:#x} is misaligned", corner[0], address);
-  if (tensor.swizzle != 0 && 2 * tensor.box[0] != tensor.swizzle)
+  }
+  if (tensor.swizzle != 0 && 2 * tensor.box[0] != tensor.swizzle) {
     fail("lines narrower than their swizzle are not emulated");
+  }
   for (int axis = 0; axis < 2 && tensor.has_window; ++axis) {
     const int start = corner[axis + 1];
-    if (start < tensor.lower[axis] || start >= tensor.shape[axis + 1] + tensor.upper[axis])
+    if (start < tensor.lower[axis] || start >= tensor.shape[axis + 1] + tensor.upper[axis]) {
       fail("a window at {} is outside its bounds", start);
+    }
   }
   const std::vector<uint16_t> box = tensor.has_window ? read_windows(tensor, corner, shift) : read_box(tensor, corner);
   const auto bytes = static_cast<unsigned>(2 * box.size());

@@ -158,8 +158,9 @@ void Cluster::read_matrix(Product& product, uint64_t descriptor, Element element
       std::array<uint16_t, 8> values;
       std::memcpy(values.data(), cell, sizeof(Cell));
       product.cells.emplace_back(cell, bit_cast<Cell>(values));
-      for (int i = 0; i < 8; ++i)
+      for (int i = 0; i < 8; ++i) {
         matrix[k * columns + n + i * (transposed ? 1 : columns)] = value_of(element, values[i]);
+      }
     }
   }
 }
@@ -174,8 +175,9 @@ void Cluster::start_product(const Operands& operands) {
   LeftMatrix left;
   for (int lane = 0; lane < kWarp; ++lane) {
     const auto& operand = *static_cast<WgmmaOperand*>(operands[lane]);
-    if (operand.a_descriptor != a_descriptor || operand.b != b || operand.add != add)
+    if (operand.a_descriptor != a_descriptor || operand.b != b || operand.add != add) {
       fail("the lanes of a warp disagree on a wgmma's operands");
+    }
     if (a != nullptr) read_left_fragment(left, lane, element, operand.a);
     product.destinations[lane] = operand.d;
   }

@@ -54,21 +54,24 @@ class CpuExecutable final : public Executable {
  private:
   void execute(const Call& call, std::vector<double>* microseconds) const {
     std::vector<Tensor> inputs;
-    for (const auto& [name, value] : graph_.inputs())
+    for (const auto& [name, value] : graph_.inputs()) {
       inputs.push_back(borrow(value, call.inputs[inputs.size()], call.sizes));
+    }
     std::vector<Tensor> results = program_.run(inputs, call.sizes, microseconds);
 
     const size_t outputs = graph_.outputs().size();
-    for (size_t i = 0; i < outputs; ++i)
+    for (size_t i = 0; i < outputs; ++i) {
       borrow(graph_.outputs()[i].value, call.outputs[i], call.sizes).assign(results[i]);
+    }
 
     const std::span updates = std::span(results).subspan(outputs);
     // A new value may be a view of an input that is about to be overwritten.
     for (Tensor& update : updates) {
       if (update.is_borrowed()) update = update.clone();
     }
-    for (size_t i = 0; i < updates.size(); ++i)
+    for (size_t i = 0; i < updates.size(); ++i) {
       inputs[graph_.updates()[i].input->as<op::Input>()->index].assign(updates[i]);
+    }
   }
 
   Graph graph_;

@@ -75,8 +75,9 @@ void for_each_row(const std::vector<Tensor>& operands, RowKernel kernel) {
     Row row{.stride = axes[0].stride};
     for (int64_t left = std::min(kElementsPerTask, elements - task * kElementsPerTask); left > 0; left -= row.length) {
       row.length = std::min(left, cursor.left_in_row());
-      for (size_t i = 0; i < operands.size(); ++i)
+      for (size_t i = 0; i < operands.size(); ++i) {
         row.data[i] = operands[i].data() + cursor.offset(i) * element_bytes[i];
+      }
       kernel(row);
       cursor.advance(row.length);
     }

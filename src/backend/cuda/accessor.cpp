@@ -12,8 +12,9 @@ std::vector<int> variables_in(std::string_view code) {
   std::vector<int> found;
   for (size_t i = 0; i + 1 < code.size(); ++i) {
     const bool starts_word = i == 0 || std::isalnum(code[i - 1]) == 0;
-    if (code[i] == 'v' && starts_word && std::isdigit(code[i + 1]) != 0)
+    if (code[i] == 'v' && starts_word && std::isdigit(code[i + 1]) != 0) {
       found.push_back(std::stoi(std::string(code.substr(i + 1, 9))));
+    }
   }
   return found;
 }
@@ -53,8 +54,9 @@ std::string AccessorCode::add(Statement statement) {
       by_code_.try_emplace(statement.type + statement.code, fmt::format("v{}", statements_.size()));
   if (!is_new) return entry->second;
   statement.operands = variables_in(statement.code);
-  for (const int operand : statement.operands)
+  for (const int operand : statement.operands) {
     statement.earliest = std::max(statement.earliest, statements_[operand].earliest);
+  }
   statements_.push_back(std::move(statement));
   return entry->second;
 }
@@ -72,15 +74,17 @@ std::string AccessorCode::index(const Size& size) {
 std::string AccessorCode::atom_code(const Size::Atom& atom) {
   using Kind = Size::Atom::Kind;
   if (const auto found = index_variables_.find(atom.text); found != index_variables_.end()) return found->second;
-  if (atom.kind == Kind::Symbol)
+  if (atom.kind == Kind::Symbol) {
     return "p." + kernel_->size_argument(Size::symbol(atom.text, atom.min, atom.max, atom.typical));
+  }
   const std::string left = index(atom.left);
   const std::string right = index(atom.right);
   const std::string quotient =
       fmt::format("{}<Index>({}, {})", atom.left.min() >= 0 ? "divide_index" : "divide_down", left, right);
   std::string code = quotient;
-  if (atom.kind == Kind::Mod)
+  if (atom.kind == Kind::Mod) {
     code = fmt::format("{} - {} * ({})", left, load("Index", fmt::format("$ = {};", quotient), Call::Prepare), right);
+  }
   if (atom.kind == Kind::Min) code = fmt::format("least<Index>({}, {})", left, right);
   if (atom.kind == Kind::Max) code = fmt::format("greatest<Index>({}, {})", left, right);
   return index_variables_[atom.text] = load("Index", fmt::format("$ = {};", code), Call::Prepare);

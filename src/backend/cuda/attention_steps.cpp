@@ -76,8 +76,9 @@ std::optional<AttentionTiling> complete(AttentionTiling t, const AttentionProble
   lay_out();
   const int registers = 36 + own_keys / 2 + columns / 2 + own_keys / 32 * problem.mask_registers;
   const bool is_smallest = groups == 1 && t.keys == 64;
-  if (t.shared_bytes > target.shared_bytes_per_block || (registers > register_limit(t.threads, 1) && !is_smallest))
+  if (t.shared_bytes > target.shared_bytes_per_block || (registers > register_limit(t.threads, 1) && !is_smallest)) {
     return std::nullopt;
+  }
   const bool shares = t.shared_bytes <= half_of_shared_memory(target) && registers <= register_limit(t.threads, 2);
   t.resident_blocks = shares ? 2 : 1;
 
@@ -103,13 +104,15 @@ AttentionTiling choose_tiling(const AttentionProblem& problem, const Target& tar
   for (const int query_groups : {1, 2, 3}) {
     for (const int keys : {64, 96, 128, 192, 256}) {
       const auto consider = [&](int key_groups, int cluster) {
-        if (const auto tiling = complete({query_groups, key_groups, keys * key_groups, cluster}, problem, target))
+        if (const auto tiling = complete({query_groups, key_groups, keys * key_groups, cluster}, problem, target)) {
           candidates.push_back(*tiling);
+        }
       };
       consider(1, 1);
       // With more keys, two warpgroups take the registers that the next kernel needs to start beside them.
-      if (query_groups == 1 && keys == 64 && problem.keys > keys && (problem.keys <= 2 * keys || !is_hopper(target)))
+      if (query_groups == 1 && keys == 64 && problem.keys > keys && (problem.keys <= 2 * keys || !is_hopper(target))) {
         consider(2, 1);
+      }
       if (is_hopper(target) && !problem.causal) consider(1, 2);
     }
   }

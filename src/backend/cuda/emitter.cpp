@@ -294,8 +294,9 @@ Emitter::Selection Emitter::select_indexed(Value node, int axis, OutOfRange out_
 std::optional<Variable> Emitter::gather(Value node, const Coordinates& at, const Guard& guard) {
   const op::Gather& options = *node->as<op::Gather>();
   const auto first = at.begin() + options.axis;
-  if (std::any_of(first, first + node->inputs[1]->rank(), [&](const Size& index) { return varies(index); }))
+  if (std::any_of(first, first + node->inputs[1]->rank(), [&](const Size& index) { return varies(index); })) {
     return std::nullopt;
+  }
   const auto [source, inside] = select_indexed(node, options.axis, options.out_of_range, at, guard);
   if (inside.empty()) return value(node->inputs[0], source, guard);
   const Guard safe = define("bool", fmt::format("$ = {};", both(guard, inside)));
@@ -317,8 +318,9 @@ Variable Emitter::store(Value node, const Size& offset, const Variable& variable
 
 Reader::Reader(KernelWriter& kernel, Value value, const Shape& shape, int width) : code_(kernel, width) {
   Coordinates at;
-  for (size_t axis = 0; axis < shape.size(); ++axis)
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
     at.push_back(code_.coordinate(shape[axis], axis + 1 == shape.size() ? width : 1));
+  }
   at.back() += code_.lane();
   result_ = code_.value(value, reshaped(at, shape, value->shape));
 }

@@ -139,8 +139,9 @@ class Fuser {
     } else if (node->is<op::Attention>()) {
       group.family = *attention_family(*node, target_);
       // Heads side by side are what the next matmul reads.
-      if (has_one_use(node) && state(node).users[0]->op == Op(op::Transpose{{0, 2, 1, 3}}))
+      if (has_one_use(node) && state(node).users[0]->op == Op(op::Transpose{{0, 2, 1, 3}})) {
         group.root = state(node).users[0];
+      }
       group.appends = group.family == Family::DecodeAttention && appends_line(node);
       for (int i = 1; group.appends && i <= 2; ++i) {
         state(node->inputs[i]).group = &group;
@@ -170,8 +171,10 @@ class Fuser {
       const bool moves_rows = is_transpose(last) && last->as<op::Transpose>()->order.back() == last->rank() - 1 &&
                               pending.empty() && last->dim(-1).is_multiple_of(4) &&
                               !has_taken(takes_every_other_column);
-      if (state(last).group != nullptr || !(last->is_elementwise() || last->is<op::Reshape>() || halves || moves_rows))
+      if (state(last).group != nullptr ||
+          !(last->is_elementwise() || last->is<op::Reshape>() || halves || moves_rows)) {
         return;
+      }
       taken.push_back(last);
       if (pending.empty() && last->is_elementwise() && (!is_widening(last) || state(last).is_result)) {
         group.epilogue = taken;
@@ -223,8 +226,9 @@ class Fuser {
       own.follows_reduction |= theirs.follows_reduction && (node->is_elementwise() || node->is<op::Broadcast>());
       own.reads_only_scalars &= is_given(input, phase_) ? input->elements() == 1 : theirs.reads_only_scalars;
     }
-    if (node->is<op::Reduce>())
+    if (node->is<op::Reduce>()) {
       own.cost = std::min(static_cast<int>(reduced_extent(*node).value()) * (own.cost + 1), kAnyCost);
+    }
   }
 
   // Placement, from the last node to the first, when all of a node's readers are known.
@@ -303,8 +307,9 @@ class Fuser {
     const auto any = [&](const auto& condition) { return std::ranges::any_of(own.accesses, condition); };
     if (own.estimate.reads_only_scalars && own.estimate.cost <= kTrivialCost) return false;
     if (!node->is<op::Concat, op::Pad>() &&
-        any([&](const Access& access) { return own.estimate.cost > access.budget; }))
+        any([&](const Access& access) { return own.estimate.cost > access.budget; })) {
       return true;
+    }
     if (node->is_view()) return false;
     if (own.estimate.follows_reduction && any([](const Access& access) { return !access.aligned; })) return true;
     return !has_one_reader(node) || own.accesses.size() > kMostPaths;
@@ -314,8 +319,9 @@ class Fuser {
   bool can_join(Value reduce) {
     const State& own = state(reduce);
     if (own.is_result || own.must_store || own.depth > kDeepest || !has_one_reader(reduce) ||
-        !std::ranges::all_of(own.accesses, &Access::aligned))
+        !std::ranges::all_of(own.accesses, &Access::aligned)) {
       return false;
+    }
     const Group& group = *own.accesses[0].group;
     const Shape& whole = reduce->inputs[0]->shape;
     if (group.reductions.empty()) return group.root->shape == whole || group.root->shape == reduce->shape;
@@ -336,8 +342,9 @@ class Fuser {
   }
 
   static int operand_budget(Value matmul, Family family, size_t operand) {
-    if (family == Family::Matvec)
+    if (family == Family::Matvec) {
       return MatmulShape(*matmul).typical_products() <= kSmallMatvec ? kSmallMatvecBudget : kMatvecBudget;
+    }
     // A kernel of its own packs the tensor cores' right operand, and reads each element once.
     if (family == Family::Matmul && operand == 1) return kEpilogueBudget;
     return MatmulShape(*matmul).typical_products() <= kSmallMatmul ? kSmallMatmulBudget : 0;
@@ -374,8 +381,9 @@ class Fuser {
         group.operands.push_back(x);
         if (group.family == Family::Matmul && group.row_moments == nullptr &&
             group.anchor->elements() * 2 == moments->elements() * group.anchor->dim(-1) &&
-            is_read_by_rows(moments, group))
+            is_read_by_rows(moments, group)) {
           group.row_moments = moments;
+        }
       }
     } else {
       return false;

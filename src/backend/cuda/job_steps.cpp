@@ -88,8 +88,9 @@ struct ReduceTiling {
         std::clamp<int64_t>(positions.typical() * extent.typical() / (int64_t{512} * target.multiprocessors), 1,
                             has_window(group) && group.reductions.size() > 1 ? 1 : 4);
     // Adding up a column across warps costs more than a few loads do.
-    if (!reduces_last_axis && !has_window(group))
+    if (!reduces_last_axis && !has_window(group)) {
       steps = std::max(steps, std::clamp<int64_t>(extent.typical() / 16, 1, 4));
+    }
     const int together = has_window(group) ? kWarp : positions.typical() >= int64_t{8} * target.multiprocessors ? 8 : 2;
     const int least_positions = reduces_last_axis ? 1 : power_of_two_for(whole[last].typical() / width, together);
     lanes = power_of_two_for(divide_up(extent.typical(), steps), 512 / least_positions);
@@ -121,8 +122,9 @@ struct ReduceTiling {
     Coordinates at;
     auto next_kept = in_kept.begin();
     auto next_reduced = in_reduced.begin();
-    for (int axis = 0; axis < std::ssize(whole); ++axis)
+    for (int axis = 0; axis < std::ssize(whole); ++axis) {
       at.push_back(!is_reduced(axis) ? *next_kept++ : with_reduced_axes ? *next_reduced++ : 0);
+    }
     return at;
   }
 };
@@ -249,8 +251,9 @@ WrittenJob write_reduction(KernelWriter& kernel, const Group& group) {
   const std::string calls = (tiling.held_steps(group) > 0 ? write_held_reductions : write_streamed_reductions)(
       kernel, problem, group, tiling);
   int widest_total = 0;
-  for (Value reduce : group.reductions)
+  for (Value reduce : group.reductions) {
     widest_total = std::max(widest_total, byte_size(compute_type(reduce->dtype)) * tiling.kept_width());
+  }
   problem.constant("kReducesLastAxis", tiling.reduces_last_axis);
   problem.constant("kWidth", tiling.width);
   problem.constant("kLanes", tiling.lanes);

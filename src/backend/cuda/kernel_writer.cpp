@@ -121,8 +121,9 @@ void KernelWriter::finish(std::string_view name, std::string_view body, const La
     arguments.push_back(std::move(parameter.argument));
   }
   std::string source;
-  for (const std::string& header : headers_)
+  for (const std::string& header : headers_) {
     source += fmt::format("#include \"backend/cuda/kernels/{}.cuh\"\n", header);
+  }
   source += fmt::format("\nusing namespace tensorweld;\n\nstruct Arguments {{\n  using Index = {};\n{}}};\n\n{}\n",
                         is_large_ ? "int64_t" : "int", members, fmt::join(problems_, "\n"));
   source += fmt::format("TW_KERNEL({}, {}) {}({}) {{\n  const Arguments arguments{{{}}};\n{}{}}}\n", launch.threads,

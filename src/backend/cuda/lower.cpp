@@ -43,8 +43,9 @@ class Schedule {
     // Loading has time for launches, and kernels of one job are more often equal, and so compiled once.
     for (size_t task = tasks_.size(); phase_ == Phase::Call && task-- > earliest;) {
       std::vector<Job>& jobs = tasks_[task].jobs;
-      if (jobs.empty() || jobs.size() == kMostJobs || threads_of(jobs[0], *target_) != threads_of(job, *target_))
+      if (jobs.empty() || jobs.size() == kMostJobs || threads_of(jobs[0], *target_) != threads_of(job, *target_)) {
         continue;
+      }
       jobs.push_back(std::move(job));
       return task;
     }
@@ -93,8 +94,9 @@ void build_plan(ProgramBuilder& program, Phase phase, const Fusion& fusion, cons
     Value value = without_reshapes(result);
     if (result->elements() == 0) continue;
     if (buffer.space == Buffer::Space::Input) {
-      if (!fusion.in_place.contains(value) || plan.storage(value).buffer != buffer)
+      if (!fusion.in_place.contains(value) || plan.storage(value).buffer != buffer) {
         updates.push_back(copy_job(value, buffer));
+      }
     } else if (fusion.stored.contains(value) && !plan.has_storage(value)) {
       plan.assign(value, {buffer});
     } else {

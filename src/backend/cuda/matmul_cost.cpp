@@ -44,8 +44,9 @@ class Estimate {
   /// The blocks that the busiest multiprocessor runs.
   double load() const {
     // The few clusters that find no free group of multiprocessors slow only their neighbours.
-    if (pairs_ && turns_ == 2 && t_.cluster <= 4 && blocks_ <= target_.multiprocessors)
+    if (pairs_ && turns_ == 2 && t_.cluster <= 4 && blocks_ <= target_.multiprocessors) {
       return t_.weights_are_resident ? 1.3 : 1.6;
+    }
     // Blocks start wherever the kernel before leaves most room, so two may share while a multiprocessor stays idle.
     const double doubling = 0.45 * std::min(static_cast<double>(blocks_) / target_.multiprocessors, 1.0);
     return static_cast<double>(turns_) + (pairs_ && turns_ % 2 == 1 ? doubling : 0);

@@ -33,8 +33,9 @@ std::optional<StagedInput> stage_windows(PlanBuilder& plan, Value input, const M
   const auto axes = static_cast<int>(window.size.size());
   Shape image = unfold->inputs[0]->shape;
   if (axes > 2 || !image.back().is_multiple_of(64) ||
-      shape.depth != element_count(std::span(unfold->shape).last(axes + 1)))
+      shape.depth != element_count(std::span(unfold->shape).last(axes + 1))) {
     return std::nullopt;
+  }
   if (axes == 1) image.insert(image.begin() + 1, 1);
   const std::optional<StridedView> view = plan.view_in_memory(unfold->inputs[0], image);
   if (!view || !view->has_aligned_lines(image, 8)) return std::nullopt;

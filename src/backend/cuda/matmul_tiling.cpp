@@ -92,8 +92,9 @@ std::optional<MatmulTiling> complete(MatmulTiling t, const MatmulProblem& proble
   const bool has_idle_slice = t.slices() > 1 && t.padded_depth() - problem.depth >= int64_t{t.chunk} * t.rounds;
   if (has_idle_slice || (problem.writes_moments && problem.columns % t.columns != 0)) return std::nullopt;
   // Large clusters queue for whole groups of multiprocessors.
-  if (t.cluster > 4 && t.blocks(problem) > usable_multiprocessors(target, t.cluster) && t.rounds * t.columns > 128)
+  if (t.cluster > 4 && t.blocks(problem) > usable_multiprocessors(target, t.cluster) && t.rounds * t.columns > 128) {
     return std::nullopt;
+  }
   t.parts = 1;
   for (int parts = 2; !problem.writes_moments && 2 * parts <= t.slices(); ++parts) {
     if (t.columns / 16 % parts == 0) t.parts = parts;

@@ -27,8 +27,9 @@ MatvecTiling choose_tiling(const MatvecProblem& problem, const Target& target) {
   std::vector<MatvecTiling> candidates;
   for (const int lanes : {1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256}) {
     // Fewer lanes would not read whole lines of the cache.
-    if (lanes < std::min<int64_t>(problem.vectors, 8) || lanes > std::max<int64_t>(2 * problem.vectors - 1, 8))
+    if (lanes < std::min<int64_t>(problem.vectors, 8) || lanes > std::max<int64_t>(2 * problem.vectors - 1, 8)) {
       continue;
+    }
     for (const int columns : {1, 2, 4, 8}) {
       const int64_t most_loads =
           std::max<int64_t>(std::min<int64_t>(kMostWeightVectors / columns,
@@ -39,8 +40,9 @@ MatvecTiling choose_tiling(const MatvecProblem& problem, const Target& target) {
       for (const int threads : {128, 192, 256}) {
         const int groups = threads / lanes;
         if (threads % lanes != 0 || columns % problem.width != 0 ||
-            problem.rows * columns > std::min(32, lanes * problem.width))
+            problem.rows * columns > std::min(32, lanes * problem.width)) {
           continue;
+        }
         const auto blocks = static_cast<double>(
             divide_up(divide_up(problem.columns, int64_t{groups} * columns), target.multiprocessors));
         const auto instructions = static_cast<double>(

@@ -206,11 +206,13 @@ Graph widen_combining_scatters(const Graph& graph) {
 Graph pad_heads(const Graph& graph) {
   return rewrite(graph, [](Rewriter& r, Value old) -> Value {
     if (!old->is<op::Attention>() || !is_narrow_float(old->dtype) || !old->inputs[1]->dim(3).is_constant() ||
-        !old->dim(3).is_constant())
+        !old->dim(3).is_constant()) {
       return nullptr;
+    }
     std::vector<Value> inputs = r.inputs_of(old);
-    for (Value& heads : std::span(inputs).first(3))
+    for (Value& heads : std::span(inputs).first(3)) {
       heads = r.pad(heads, r.scalar(0.0, old->dtype), 3, 0, floor_mod(-heads->dim(3), 8));
+    }
     return r.slice(r.emit(old->op, inputs, old->dtype, with_last(old->shape, inputs[2]->dim(3))), 3, 0, old->dim(3));
   });
 }
@@ -244,8 +246,9 @@ Graph split_plain_matmuls(const Graph& graph, const Target& target) {
   constexpr int64_t kMostParts = 16;
   constexpr int64_t kLeastDepth = 96;
   return rewrite(graph, [&](Rewriter& r, Value old) -> Value {
-    if (!old->is<op::MatMul>() || old->stage != Stage::Call || matmul_family(*old, target) != Family::PlainMatmul)
+    if (!old->is<op::MatMul>() || old->stage != Stage::Call || matmul_family(*old, target) != Family::PlainMatmul) {
       return nullptr;
+    }
     const MatmulShape shape(*old);
     const int64_t tiles =
         (shape.batch * ceil_div(shape.rows, kPlainTile) * ceil_div(shape.columns, kPlainTile)).typical();
@@ -267,8 +270,9 @@ Graph split_long_reductions(const Graph& graph, const Target& target) {
   constexpr int64_t kWindowsPerBlock = 1024;
   return rewrite(graph, [&](Rewriter& r, Value old) -> Value {
     const auto* reduce = old->as<op::Reduce>();
-    if (reduce == nullptr || reduce->axes != axes_from(reduce->axes[0], static_cast<int>(reduce->axes.size())))
+    if (reduce == nullptr || reduce->axes != axes_from(reduce->axes[0], static_cast<int>(reduce->axes.size()))) {
       return nullptr;
+    }
     const Size extent = reduced_extent(*old);
     const Size outer = element_count(std::span(old->shape).first(reduce->axes[0]));
     const Size inner = element_count(std::span(old->shape).subspan(reduce->axes[0]));
@@ -279,8 +283,9 @@ Graph split_long_reductions(const Graph& graph, const Target& target) {
     const int64_t blocks = std::max<int64_t>(old->elements().typical() / together, 1);
     const int64_t per_block = is_windowed ? kWindowsPerBlock : kElementsPerBlock;
     if (extent.value() * together <= (is_windowed ? 2 : 4) * per_block ||
-        blocks >= target.multiprocessors / (is_windowed ? 1 : 2))
+        blocks >= target.multiprocessors / (is_windowed ? 1 : 2)) {
       return nullptr;
+    }
     const int64_t wanted =
         std::min(extent.value() * together / per_block, std::max<int64_t>(2 * target.multiprocessors / blocks, 2));
     int64_t parts = wanted + (wanted < 16 ? 2 : wanted / 8);

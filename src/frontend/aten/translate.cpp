@@ -52,8 +52,9 @@ class Translator {
 
   Translation run() && {
     trace_memory();
-    for (size_t i = 0; i < program_.sources.size(); ++i)
+    for (size_t i = 0; i < program_.sources.size(); ++i) {
       tensor(program_.sources[i].tensor).source = static_cast<int>(i);
+    }
     for (const Source& source : program_.sources) {
       if (source.kind == Source::Kind::Input) read(source.tensor);
     }

@@ -33,8 +33,9 @@ int64_t to_integer(const Argument& argument, Name name, int64_t least, int64_t m
 
 Name to_choice(const Argument& argument, Name name, std::initializer_list<Name> choices) {
   const auto* found = std::ranges::find(choices, expect<std::string>(argument, name, "a string"));
-  if (found == choices.end())
+  if (found == choices.end()) {
     fail("expected one of {} for {}, got {}", fmt::join(choices, ", "), name, argument.to_string());
+  }
   return *found;
 }
 
@@ -81,8 +82,9 @@ Value Call::operand(Name name, const Shape& shape) {
 
 std::vector<Value> Call::operands(Name name) {
   std::vector<Value> values;
-  for (const Argument& item : list(name))
+  for (const Argument& item : list(name)) {
     values.push_back(translator_.value(expect<MLOperand>(item, name, "operands")));
+  }
   return values;
 }
 
@@ -131,8 +133,9 @@ std::vector<int> Call::axes(Name name, int rank, std::vector<int> otherwise) {
   std::vector<int> values;
   for (const Argument& item : list(name)) {
     const auto axis = static_cast<int>(to_integer(item, name, 0, rank - 1));
-    if (std::ranges::count(values, axis) != 0)
+    if (std::ranges::count(values, axis) != 0) {
       fail("expected distinct axes for {}, got {}", name, get(name).to_string());
+    }
     values.push_back(axis);
   }
   return values;

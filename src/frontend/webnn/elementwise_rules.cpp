@@ -60,8 +60,9 @@ Value is_infinite(Call& c) {
 
 Value cast(Call& c) {
   const Type type = c.type("dataType");
-  if (is_packed(type))
+  if (is_packed(type)) {
     fail("expected a data type of at least 8 bits, got {}; quantizeLinear gives those", name_of(type));
+  }
   return c.b.cast(c.input(), dtype_of(type));
 }
 

@@ -146,8 +146,9 @@ Value instance_normalization(Call& c) {
 Size scaled_size(const Size& size, double scale) {
   // The specification's scales are floats.
   const double factor = static_cast<float>(scale);
-  if (factor <= 0 || factor > kMaxDimension)
+  if (factor <= 0 || factor > kMaxDimension) {
     fail("expected scales above 0 and at most {}, got {}", kMaxDimension, scale);
+  }
   if (factor == std::floor(factor)) return size * static_cast<int64_t>(factor);
   return static_cast<int64_t>(static_cast<float>(static_cast<double>(size.value()) * factor));
 }

@@ -153,8 +153,9 @@ Value scatter_elements(Call& c) {
 std::vector<Value> coordinates(Call& c) {
   Value indices = c.operand("indices");
   const int64_t count = indices->dim(-1).value();
-  if (count > c.input()->rank())
+  if (count > c.input()->rank()) {
     fail("expected at most {} coordinates in each index, got {}", c.input()->rank(), count);
+  }
   std::vector<Value> all;
   for (int axis = 0; axis < count; ++axis) {
     all.push_back(indices_into(c, axis, ops::remove_axes(c.b, c.b.slice(indices, -1, axis, 1), {-1})));

@@ -59,10 +59,12 @@ Model Recorder::model(const MLNamedOperands& outputs) const {
   std::vector<bool> needed(operands_);
   std::set<std::string_view> names;
   for (const auto& [name, operand] : outputs) {
-    if (name.empty() || !names.insert(name).second)
+    if (name.empty() || !names.insert(name).second) {
       fail("build: expected distinct output names that are not empty, got '{}'", name);
-    if (operand.builder_ != id_)
+    }
+    if (operand.builder_ != id_) {
       fail("build: expected the output '{}' to be of this builder, got one of another", name);
+    }
     if (is_packed(operand.dataType())) fixed_sizes(operand.shape());
     needed[operand.index()] = true;
   }

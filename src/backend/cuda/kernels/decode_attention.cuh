@@ -44,8 +44,9 @@ class DecodeAttention {
     fetch_turn();
     const auto values = query.finish(p_);
     TW_EACH(i, kVector) query_[i] = has_elements_ ? widen(values[i]) * P::kScale : 0;
-    if constexpr (P::kAppends)
+    if constexpr (P::kAppends) {
       append(to_vector<T, kVector>(new_key.finish(p_)), to_vector<T, kVector>(new_value.finish(p_)));
+    }
 
     mix_turn(0);
     for (Index first = kKeysPerTurn; first < p_.keys(); first += kKeysPerTurn) {
@@ -99,8 +100,9 @@ class DecodeAttention {
     new_key_ = key;
     new_value_ = value;
     // Other blocks may be reading this line, but they use their own copy of the new one.
-    if (head_ % P::kHeadsPerKey != 0 || rank_ != P::kCluster - 1 || thread_index() >= P::kLanes || !has_elements_)
+    if (head_ % P::kHeadsPerKey != 0 || rank_ != P::kCluster - 1 || thread_index() >= P::kLanes || !has_elements_) {
       return;
+    }
     if constexpr (P::kAppends) {
       if (position_ < 0 || position_ >= p_.keys()) return p_.report_position();
       write(p_.key_line(batch_, key_head_, position_) + element_, key);
@@ -173,8 +175,9 @@ class DecodeAttention {
     total = across_lanes<Sum, 4>(total);
     Vec<float, 4> result;
     TW_EACH(j, 4) result.set(j, across_lanes<Sum, 4>(sums[j]) * (total == 0 ? 0 : reciprocal_fast(total)));
-    if (lane_in_quad() == 0 && thread_index() / 4 < kFours)
+    if (lane_in_quad() == 0 && thread_index() / 4 < kFours) {
       write(p_.output(batch_, head_, 0) + 4 * four, to_vector<T, 4>(result));
+    }
   }
 
   const P& p_;

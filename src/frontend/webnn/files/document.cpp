@@ -61,8 +61,9 @@ class Reader {
     const Type type = descriptor.dataType;
     std::vector<std::byte> bytes = bytes_of(fill, type);
     check_shape(descriptor.shape);
-    if (is_packed(type))
+    if (is_packed(type)) {
       bytes.assign(byte_length(type, fixed_sizes(descriptor.shape)), bytes[0] << 4 | (bytes[0] & std::byte{15}));
+    }
     const auto shared = std::make_shared<std::vector<std::byte>>(std::move(bytes));
     if (is_packed(type) || descriptor.shape.empty()) return recorder.constant(descriptor, shared);
     return recorder
@@ -80,8 +81,9 @@ class Reader {
     if (operation.name == "concat") {
       operation.arguments.push_back({"inputs", inputs});
     } else {
-      if (inputs.size() > slots.size())
+      if (inputs.size() > slots.size()) {
         fail("{}: expected at most {} operands, got {}", operation.name, slots.size(), inputs.size());
+      }
       for (size_t i = 0; i < inputs.size(); ++i) operation.arguments.push_back({std::string(slots[i].name), inputs[i]});
     }
     for (Operation::Named option : node.options) {
@@ -92,8 +94,9 @@ class Reader {
         continue;
       }
       if (operation.name == "cast" && option.name == "to") option.name = "dataType";
-      if (operation.find(option.name) != nullptr)
+      if (operation.find(option.name) != nullptr) {
         fail("{}: expected {} once, got it twice", operation.name, option.name);
+      }
       if (std::ranges::count(slots, option.name, &OperandLimits::name) != 0) {
         option.argument = text != nullptr ? named(*text) : numbered(option);
       } else if (text != nullptr && takes_any_number(option.name) && is_one_of(*text, {"inf", "-inf", "nan"})) {
@@ -133,12 +136,14 @@ class Writer {
  public:
   explicit Writer(const Model& model) {
     for (const Source& source : model.sources) {
-      if (!source.bytes)
+      if (!source.bytes) {
         document.inputs.push_back({define(source.operand, source.operand.name()), source.operand.descriptor()});
+      }
     }
     for (const Source& source : model.sources) {
-      if (source.bytes)
+      if (source.bytes) {
         document.constants.push_back({define(source.operand, {}), source.operand.descriptor(), {}, source.bytes});
+      }
     }
     for (const auto& [name, operand] : model.outputs) public_names_.emplace(operand.index(), name);
     for (const Operation& operation : model.operations) add(operation);
@@ -160,8 +165,9 @@ class Writer {
   Place take(const std::string& name) {
     const int64_t number = std::ssize(taken_);
     const Place place = name.empty() ? Place{fmt::format("{}{:06}", kNumbered, number), number} : Place{name};
-    if (!taken_.insert(place.name).second)
+    if (!taken_.insert(place.name).second) {
       fail<DataError>("a graph file cannot give the name '{}' to two values", place.name);
+    }
     return place;
   }
 
@@ -202,8 +208,9 @@ class Writer {
       node.options.push_back({operation.name == "cast" ? "to" : name, argument});
     }
     if (!operation.label.empty()) node.options.push_back({"label", operation.label});
-    for (const MLOperand& result : operation.results)
+    for (const MLOperand& result : operation.results) {
       node.results.push_back(define(result, public_names_[result.index()]));
+    }
     document.nodes.push_back(std::move(node));
   }
 

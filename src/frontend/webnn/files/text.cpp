@@ -64,8 +64,9 @@ class Parser {
     } else if (has(kDigits, peek()) || peek() == '-') {
       while (has(kDigits, peek()) || has("+-.eE", peek())) ++at_;
     } else if (has(kNameCharacters, peek())) {
-      while (has(kNameCharacters, peek()) || peek() == '.' || (peek() == ':' && peek(1) == ':'))
+      while (has(kNameCharacters, peek()) || peek() == '.' || (peek() == ':' && peek(1) == ':')) {
         at_ += peek() == ':' ? 2 : 1;
+      }
     } else {
       ++at_;
     }
@@ -111,8 +112,9 @@ class Parser {
 
   int64_t integer(int64_t most) {
     int64_t value = 0;
-    for (const char digit : token_)
+    for (const char digit : token_) {
       value = has(kDigits, digit) && value <= most ? value * 10 + (digit - '0') : most + 1;
+    }
     if (token_.empty() || value > most) reject(fmt::format("an integer from 0 to {}", most));
     advance();
     return value;
@@ -143,10 +145,11 @@ class Parser {
         const bool is_name = accept("\"name\"");
         if (!is_name) expect("\"maxSize\"");
         expect(":");
-        if (is_name)
+        if (is_name) {
           found.name = string();
-        else
+        } else {
           found.size = integer(kMaxDimension);
+        }
       });
     } else {
       found.size = integer(kMaxDimension);

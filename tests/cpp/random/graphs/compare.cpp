@@ -55,8 +55,9 @@ Tensors fill(const Case& tested, const std::vector<Graph::Named>& ports, const B
       if (is_float(port->dtype)) return contents.mean + contents.spread * uniform(random);
       return port->dtype == DType::Bool ? static_cast<double>(random() % 3 != 0) : std::round(3 + 9 * uniform(random));
     });
-    if (contents.has_nan && is_float(port->dtype) && tensor.elements() > 0)
+    if (contents.has_nan && is_float(port->dtype) && tensor.elements() > 0) {
       values_of(tensor)[random() % tensor.elements()] = NAN;
+    }
     tensors.push_back(tensor.clone(port->dtype));
   }
   return tensors;

@@ -171,8 +171,9 @@ Value Generator::map(Value x) {
   if (chance(30)) std::ranges::reverse(operands);
   const auto is_one_of = [&](std::initializer_list<Function> some) { return std::ranges::count(some, function) > 0; };
   const bool divides = is_one_of({FloorDiv, Rem, FloorMod});
-  if ((has_steps(function) || divides) && !std::ranges::all_of(operands, [&](Value v) { return is_exact(v); }))
+  if ((has_steps(function) || divides) && !std::ranges::all_of(operands, [&](Value v) { return is_exact(v); })) {
     return x;
+  }
   if (function == Where) operands.insert(operands.begin(), partner(DType::Bool, x->shape));
   if (!is_float(x->dtype)) return b_.map(function, operands);
 
@@ -345,8 +346,9 @@ Value Generator::step(Value x) {
 }
 
 void Generator::update(Value input, Value value) {
-  if (std::ranges::count(case_.graph.updates(), input, &Graph::Update::input) == 0)
+  if (std::ranges::count(case_.graph.updates(), input, &Graph::Update::input) == 0) {
     case_.graph.add_update(input, value);
+  }
 }
 
 void Generator::add_results() {

@@ -30,6 +30,10 @@ install_dependencies() {
   echo "Installing the Python packages of the group '$1' into .venv"
   python3 -m pip install --quiet 'pip>=25.1'
   python3 -m pip install --quiet --no-compile --group "$1"
+  # PyTorch's wheels bring NVRTC and the CUDA headers, without which the tests that compile cubins would be skipped.
+  local toolkit
+  toolkit=$(python3 -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/nvidia/cu13
+  if [[ -d $toolkit ]]; then export CUDA_PATH=${CUDA_PATH:-$toolkit}; fi
 }
 
 # Builds the named targets. The Python extension lands in python/tensorweld.

@@ -68,7 +68,7 @@ void bind_sizes(nb::module_& module) {
 void bind_program(nb::module_& module) {
   using aten::Program;
   using Kind = aten::Source::Kind;
-  nb::class_<TensorHandle>(module, "Tensor");
+  const nb::class_<TensorHandle> tensor_class(module, "Tensor");
   nb::class_<Program>(module, "Program")
       .def(nb::init<>())
       .def("add_tensor",
@@ -169,7 +169,7 @@ void bind_compiler(nb::module_& module) {
   nb::class_<Condition>(module, "Condition").def(nb::init<Size, std::string>());
   nb::class_<Boundary>(module, "Boundary")
       .def(nb::init<std::vector<Order>, std::vector<Order>, std::vector<Condition>>());
-  nb::class_<Engine>(module, "Built");
+  const nb::class_<Engine> built_class(module, "Built");
 
   // `build`, `lower` and `optimized` use the translation's graph up.
   nb::class_<aten::Translation>(module, "Translation")

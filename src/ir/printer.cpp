@@ -38,7 +38,7 @@ std::string text_of(const op::Constant& constant) {
 template <class T>
 std::string attributes_of(const T& op) {
   std::string text;
-  if constexpr (std::is_same_v<T, op::Constant>) text += " " + text_of(op);
+  if constexpr (std::is_same_v<T, op::Constant>) text += fmt::format(" {}", text_of(op));
   if constexpr (requires { op.index; }) text += fmt::format(" {}", op.index);
   if constexpr (requires { op.size; }) text += fmt::format(" {}", op.size);
   if constexpr (requires { op.order; }) text += fmt::format(" {}", op.order);
@@ -47,7 +47,7 @@ std::string attributes_of(const T& op) {
   if constexpr (requires { op.axes; }) text += fmt::format(" axes={}", op.axes);
   if constexpr (requires { op.step; }) text += fmt::format(" start={} step={}", op.start, op.step);
   if constexpr (requires { op.spacing; }) text += fmt::format(" before={} spacing={}", op.before, op.spacing);
-  if constexpr (requires { op.window; }) text += " " + text_of(op.window);
+  if constexpr (requires { op.window; }) text += fmt::format(" {}", text_of(op.window));
   if constexpr (requires { op.groups; }) text += fmt::format(" groups={}", op.groups);
   if constexpr (requires { op.out_of_range; }) text += op.out_of_range == OutOfRange::Clamp ? " clamp" : "";
   if constexpr (requires { op.combine; }) text += op.combine ? fmt::format(" {}", text_of(*op.combine)) : "";

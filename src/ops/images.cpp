@@ -9,7 +9,7 @@ namespace {
 
 /// Pools one axis into `parts` parts: their means if `reduction` is Sum.
 Value adaptive_pool_axis(Builder& b, Reduction reduction, Value x, int axis, const Size& parts) {
-  const Size size = x->dim(axis);
+  const Size& size = x->dim(axis);
   if (size == parts) return x;
   if (floor_mod(size, parts) == 0) {
     Value split = reshape_axes(b, x, axis, axis + 1, {parts, floor_div(size, parts)});
@@ -131,7 +131,7 @@ Value adaptive_max_pool(Builder& b, Value x, const Shape& sizes) { return adapti
 
 Value resize_axis(Builder& b, Value x, int axis, const Size& size, Interpolation interpolation, Sampling sampling,
                   std::optional<double> scale) {
-  const Size source = x->dim(axis);
+  const Size& source = x->dim(axis);
   const bool nearest = interpolation == Interpolation::Nearest || interpolation == Interpolation::NearestLower;
   if (const std::optional<Size> factor = exact_div(size, source); factor && factor->is_constant()) {
     const bool exact = !scale || *scale == static_cast<double>(factor->value());

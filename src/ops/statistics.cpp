@@ -34,7 +34,7 @@ Function combining(Reduction reduction) {
 /// The running reduction along the last axis.
 Value scan_rows(Builder& b, Reduction reduction, Value x) {
   const int last = x->rank() - 1;
-  const Size length = x->dim(last);
+  const Size& length = x->dim(last);
   Value identity = b.identity(reduction, x->dtype);
   if (length.typical() <= 2 * kBlock) {
     const Shape square{length, length};
@@ -51,7 +51,7 @@ Value scan_rows(Builder& b, Reduction reduction, Value x) {
 
 /// `sorted_indices` along the last axis, by comparing every pair.
 Value sort_rows(Builder& b, Value rows, bool descending, const Size& count) {
-  const Size length = rows->dim(-1);
+  const Size& length = rows->dim(-1);
   if (length.typical() > kLongestPairwiseAxis) {
     throw UserError("expected at most {} elements to sort, got {}", kLongestPairwiseAxis, length);
   }
@@ -76,7 +76,7 @@ Value sort_rows(Builder& b, Value rows, bool descending, const Size& count) {
 /// As `sort_rows`, but the first few of a long row are sought among the first few of each of its blocks.
 Value select_from_rows(Builder& b, Value rows, bool descending, const Size& count) {
   const int last = rows->rank() - 1;
-  const Size length = rows->dim(last);
+  const Size& length = rows->dim(last);
   const int64_t block = std::max<int64_t>(kBlock, 4 * std::min(count.max(), length.typical()));
   if (length.typical() <= 2 * block || !count.is_constant()) return sort_rows(b, rows, descending, count);
   const Size blocks = ceil_div(length, block);

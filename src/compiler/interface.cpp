@@ -92,7 +92,8 @@ Bindings Interface::bind(std::span<const TensorView> inputs) const {
       values.push_back(
           fmt::format("{} = {} from axis {} of '{}'", name, sizes.at(name), axis, inputs_.infos[input].name));
     }
-    throw UserError("expected sizes with {}, which the model was compiled for, got {}", text, fmt::join(values, " and "));
+    throw UserError("expected sizes with {}, which the model was compiled for, got {}", text,
+                    fmt::join(values, " and "));
   }
   return sizes;
 }

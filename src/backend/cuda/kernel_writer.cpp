@@ -126,9 +126,9 @@ void KernelWriter::finish(std::string_view name, std::string_view body, const La
   }
   source += fmt::format("\nusing namespace tensorweld;\n\nstruct Arguments {{\n  using Index = {};\n{}}};\n\n{}\n",
                         is_large_ ? "int64_t" : "int", members, fmt::join(problems_, "\n"));
-  source += fmt::format("TW_KERNEL({}, {}) {}({}) {{\n  const Arguments arguments{{{}}};\n{}{}}}\n", launch.threads,
-                        launch.resident_blocks, name, fmt::join(declarations, ", "), fmt::join(initialisers, ", "),
-                        launch.hands_over_at_start ? "  launch_dependents();\n" : "", body);
+  source +=
+      fmt::format("TW_KERNEL({}, {}) {}({}) {{\n  const Arguments arguments{{{}}};\n{}}}\n", launch.threads,
+                  launch.resident_blocks, name, fmt::join(declarations, ", "), fmt::join(initialisers, ", "), body);
 
   const int kernel = plan_->program().add_kernel(
       {std::string(name), std::move(source), {}, launch.threads, launch.shared_bytes, launch.cluster});

@@ -38,8 +38,6 @@ struct Launch {
   int cluster = 1;
   /// How many blocks a multiprocessor's registers must hold.
   int resident_blocks = 1;
-  /// Lets the next kernel start at once, and not only when the one before this has ended.
-  bool hands_over_at_start = false;
 };
 
 /// Every problem of a kernel derives from one struct of its arguments, which generated code knows as `p`.

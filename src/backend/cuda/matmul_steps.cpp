@@ -167,6 +167,7 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
                             kernel.pointer(plan.storage(group.row_moments).buffer, DType::Float32)));
   }
   problem.constant("kIsBatched", shape.batch != 1);
+  problem.constant("kSharesWeights", 2 * described.rows < described.columns);
   problem.constant("kWeightsAreEarly", described.weights_are_early);
   problem.constant("kWeightsAreReadOnce",
                    described.weights_are_early && row_tiles.typical() <= 4 && plan.program().weights_outgrow_l2());

@@ -7,7 +7,10 @@ namespace tensorweld::cuda {
 ProgramBuilder::ProgramBuilder(Graph& graph, const Target& target)
     : graph_(&graph), program_{target, graph.signature()} {
   int64_t bytes = 0;
-  for (const auto& [name, weight] : graph.weights()) bytes += bytes_of(weight).value();
+  // Tables do not count, since a call reads little of them.
+  for (Value node : graph.nodes()) {
+    if (node->is<op::MatMul>() && node->inputs[1]->stage != Stage::Call) bytes += bytes_of(node->inputs[1]).value();
+  }
   weights_outgrow_l2_ = bytes > target.l2_bytes / 2;
 }
 

@@ -227,12 +227,18 @@ class Attention {
 
   template <class ValueOf>
   TW_INLINE void store(int half, float total, const ValueOf& value_of) const {
-    if (query(half) >= p_.queries()) return;
     const float scale = total == 0 ? 0 : reciprocal_fast(total);
-    uint32_t pairs[P::kValueSize / 8];
-    TW_EACH(i, P::kValueSize / 8) pairs[i] = pack_pair<T>(value_of(2 * i) * scale, value_of(2 * i + 1) * scale);
-    auto* line = reinterpret_cast<uint32_t*>(p_.output(part_.batch, part_.head, query(half)));
-    TW_EACH(i, P::kValueSize / 8) line[4 * i + lane_in_quad()] = pairs[i];
+    const bool is_odd = lane_in_quad() % 2 == 1;
+    auto* line = reinterpret_cast<uint32_t*>(p_.output(part_.batch, part_.head, least(query(half), p_.queries() - 1)));
+    // Neighbouring lanes trade a pair of each 16 columns, so that a quad writes whole sectors.
+    TW_EACH(i, kColumns / 16) {
+      const uint32_t low = pack_pair<T>(value_of(4 * i) * scale, value_of(4 * i + 1) * scale);
+      const uint32_t high = pack_pair<T>(value_of(4 * i + 2) * scale, value_of(4 * i + 3) * scale);
+      const uint32_t traded = shuffle_xor(is_odd ? low : high, 1);
+      const int pair = 8 * i + (is_odd ? 3 : 0) + lane_in_quad();
+      if (query(half) < p_.queries() && 2 * pair < P::kValueSize)
+        write(line + pair, Vec<uint32_t, 2>{is_odd ? traded : low, is_odd ? high : traded});
+    }
   }
 
   const P& p_;

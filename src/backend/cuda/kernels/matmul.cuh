@@ -28,9 +28,11 @@ class Matmul {
     const auto column_tiles = static_cast<uint32_t>(divide_up<Index>(p.columns(), P::kColumns));
     const auto row_tiles = static_cast<uint32_t>(divide_up<Index>(p.rows(), 64 * P::kRowGroups));
     const uint32_t tile = static_cast<uint32_t>(block_x()) / P::kCluster;
-    first_column_ = static_cast<Index>(tile % column_tiles) * P::kColumns;
-    first_row_ = static_cast<Index>(P::kIsBatched ? tile / column_tiles % row_tiles : tile / column_tiles) *
-                 (64 * P::kRowGroups);
+    // Neighbouring blocks share the larger operand, so that L2 serves them together.
+    const uint32_t place = P::kIsBatched ? tile % (row_tiles * column_tiles) : tile;
+    first_column_ = static_cast<Index>(P::kSharesWeights ? place / row_tiles : place % column_tiles) * P::kColumns;
+    first_row_ =
+        static_cast<Index>(P::kSharesWeights ? place % row_tiles : place / column_tiles) * (64 * P::kRowGroups);
     batch_ = P::kIsBatched ? tile / column_tiles / row_tiles : 0;
   }
 

@@ -67,10 +67,13 @@ class Matmul {
   static_assert(kSlices == 1 || kPieces <= Feed::kReaders * P::kCluster);
 
   TW_INLINE void run_feed(const Feed& feed) const {
-    inbox_.open();
+    // Where the others open the inbox only after some copies, this warp makes those copies first. It then cannot
+    // deadlock even if arriving at the cluster's barrier blocks, as under a sanitizer.
+    if (P::kInboxDisplacedRounds == 0) inbox_.open();
     feed.run(p_, [&]([[maybe_unused]] int round, [[maybe_unused]] uint32_t address, [[maybe_unused]] uint32_t barrier) {
       if constexpr (P::kStagesInput) p_.copy_input(batch_, first_row_, first_k(round), address, barrier);
     });
+    if (P::kInboxDisplacedRounds > 0) inbox_.open();
     inbox_.wait_until_all_are_open();
     if (kSlices > 1) inbox_.collect(false);
   }

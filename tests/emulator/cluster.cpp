@@ -236,6 +236,16 @@ unsigned Cluster::shuffle(unsigned bits, int lane) {
   return own.result;
 }
 
+bool Cluster::any_in_warp(bool condition) {
+  with_warp("any_in_warp", Lanes::Alive, &condition, [](Cluster&, const Operands& operands) {
+    const bool any = std::ranges::any_of(operands, [](void* each) { return each && *static_cast<bool*>(each); });
+    for (void* each : operands) {
+      if (each != nullptr) *static_cast<bool*>(each) = any;
+    }
+  });
+  return condition;
+}
+
 void Cluster::wait_for_dependencies() {
   current_->block->waited_for_dependencies = true;
   if (!dependencies_done_) wait(dependency_waiters_, "wait_for_dependencies");

@@ -45,6 +45,7 @@ class Cluster final : public Machine {
   void sync_block() override;
   void sync_warp() override;
   unsigned shuffle(unsigned bits, int lane) override;
+  bool any_in_warp(bool condition) override;
   void wait_for_dependencies() override;
   void cluster_arrive() override;
   void cluster_wait() override;

@@ -69,10 +69,11 @@ TEST(Hardware, WarpsShuffleAndBlocksMeet) {
     int sum = t;
     for (int mask = 1; mask < 32; mask *= 2) sum += shuffle_xor_bits(sum, mask);
     int* totals = reinterpret_cast<int*>(shared);
-    if (t % 32 == 5) totals[t / 32] = sum;
+    const bool has_forty = any_in_warp(t == 40);
+    if (t % 32 == 5) totals[t / 32] = has_forty ? -sum : sum;
     sync_block();
     y[t] = totals[2 - t / 32];)");
-  EXPECT_EQ(sums, table(3, 32, [](int warp, int) { return std::array{2544.F, 1520.F, 496.F}[warp]; }));
+  EXPECT_EQ(sums, table(3, 32, [](int warp, int) { return std::array{2544.F, -1520.F, 496.F}[warp]; }));
 }
 
 TEST(Hardware, MmaMultipliesWhatLdmatrixLoads) {

@@ -33,6 +33,7 @@ inline void sync_block() { emulator::machine->sync_block(); }
 inline void sync_warp() { emulator::machine->sync_warp(); }
 inline uint32_t shuffle_bits(uint32_t bits, int lane) { return emulator::machine->shuffle(bits, lane); }
 inline uint32_t shuffle_xor_bits(uint32_t bits, int mask) { return shuffle_bits(bits, thread_index() ^ mask); }
+inline bool any_in_warp(bool condition) { return emulator::machine->any_in_warp(condition); }
 
 inline void launch_dependents() {}
 inline void wait_for_dependencies() {
@@ -133,6 +134,7 @@ inline void send(uint32_t address, const float* values, uint32_t barrier) {
   emulator::machine->transfer(address, &cell, sizeof(cell), barrier);
 }
 
+inline void fence_for_wgmma() {}
 inline void wgmma_begin() { emulator::machine->wgmma_begin(); }
 inline void wgmma_commit() { emulator::machine->wgmma_commit(); }
 template <int kPending>

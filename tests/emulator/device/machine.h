@@ -30,6 +30,7 @@ class Machine {
   virtual void sync_block() = 0;
   virtual void sync_warp() = 0;
   virtual unsigned shuffle(unsigned bits, int lane) = 0;
+  virtual bool any_in_warp(bool condition) = 0;
   virtual void wait_for_dependencies() = 0;
 
   virtual unsigned shared_address(const void* pointer) = 0;

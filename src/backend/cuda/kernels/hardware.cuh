@@ -20,6 +20,7 @@ TW_INLINE void sync_block() { __syncthreads(); }
 TW_INLINE void sync_warp() { __syncwarp(); }
 TW_INLINE uint32_t shuffle_bits(uint32_t bits, int lane) { return __shfl_sync(~0U, bits, lane); }
 TW_INLINE uint32_t shuffle_xor_bits(uint32_t bits, int mask) { return __shfl_xor_sync(~0U, bits, mask); }
+TW_INLINE bool any_in_warp(bool condition) { return __any_sync(~0U, condition); }
 
 /// Lets the next kernel start.
 TW_INLINE void launch_dependents() {
@@ -257,6 +258,8 @@ TW_INLINE void send(uint32_t address, const float* values, uint32_t barrier) {
 
 // Hopper: warpgroup-wide matrix instructions
 
+/// Orders this thread's writes to shared memory before the reads of wgmma.
+TW_INLINE void fence_for_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 TW_INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 TW_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int kPending>

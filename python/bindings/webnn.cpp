@@ -9,6 +9,7 @@
 
 #include <list>
 
+#include "base/format.h"
 #include "bindings.h"
 #include "frontend/webnn/model.h"
 #include "tensorweld/webnn.h"
@@ -36,7 +37,7 @@ class Memory {
 };
 
 [[noreturn]] void reject(std::string_view expected, nb::handle got) {
-  throw nb::type_error(fmt::format("expected {}, got {}", expected, nb::repr(got).c_str()).c_str());
+  throw nb::type_error(formatted("expected {}, got {}", expected, nb::repr(got).c_str()).c_str());
 }
 
 MLDimension to_dimension(nb::handle given) {

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <utility>
 
+#include "base/format.h"
 #include "tensorweld/error.h"
 
 namespace tensorweld {
@@ -13,7 +12,7 @@ class UserError : public Error {
  public:
   template <class... Args>
   explicit UserError(fmt::format_string<Args...> format, Args&&... args)
-      : Error(fmt::format(format, std::forward<Args>(args)...)) {}
+      : Error(formatted(format, std::forward<Args>(args)...)) {}
 };
 
 /// tensorweld is at fault.
@@ -21,7 +20,7 @@ class InternalError : public Error {
  public:
   template <class... Args>
   explicit InternalError(fmt::format_string<Args...> format, Args&&... args)
-      : Error("internal error, please report it: " + fmt::format(format, std::forward<Args>(args)...)) {}
+      : Error("internal error, please report it: " + formatted(format, std::forward<Args>(args)...)) {}
 };
 
 }  // namespace tensorweld

@@ -35,7 +35,7 @@ void write_file_atomically(const fs::path& path, std::span<const std::byte> cont
 
   // A rename is atomic only within one file system, so the file is staged beside its destination.
   std::random_device random;
-  const fs::path staged = fs::path(path) += fmt::format(".{:08x}{:08x}.tmp", random(), random());
+  const fs::path staged = fs::path(path) += formatted(".{:08x}{:08x}.tmp", random(), random());
   std::ofstream file(staged, std::ios::binary);
   file.write(reinterpret_cast<const char*>(contents.data()), static_cast<std::streamsize>(contents.size()));
   file.close();

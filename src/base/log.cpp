@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "base/environment.h"
+#include "base/format.h"
 
 namespace tensorweld {
 namespace {
@@ -14,14 +15,14 @@ constexpr std::array<std::string_view, 4> kLevelNames = {"debug", "info", "warni
 
 void write_line(Level level, std::string_view message) {
   // One write, so that the lines of several threads do not mix.
-  std::fputs(fmt::format("tensorweld {}: {}\n", kLevelNames[static_cast<size_t>(level)], message).c_str(), stderr);
+  std::fputs(formatted("tensorweld {}: {}\n", kLevelNames[static_cast<size_t>(level)], message).c_str(), stderr);
 }
 
 Level level_from_environment() {
   const std::string name = environment("TENSORWELD_LOG").value_or("warning");
   const auto position = static_cast<size_t>(std::ranges::find(kLevelNames, name) - kLevelNames.begin());
   if (position < kLevelNames.size()) return static_cast<Level>(position);
-  write_line(Level::Warning, fmt::format("TENSORWELD_LOG: expected debug, info, warning or off, got '{}'", name));
+  write_line(Level::Warning, formatted("TENSORWELD_LOG: expected debug, info, warning or off, got '{}'", name));
   return Level::Warning;
 }
 

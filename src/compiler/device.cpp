@@ -19,6 +19,6 @@ Device Device::parse(std::string_view text) {
   throw UserError("expected the device 'cpu', 'cuda' or 'cuda:<index>', got '{}'", text);
 }
 
-std::string Device::to_string() const { return is_cuda() ? fmt::format("cuda:{}", index) : "cpu"; }
+std::string Device::to_string() const { return is_cuda() ? formatted("cuda:{}", index) : "cpu"; }
 
 }  // namespace tensorweld

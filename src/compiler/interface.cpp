@@ -42,7 +42,7 @@ void Interface::Side::check_varying_shapes(std::span<const TensorView> tensors, 
     if (infos[i].fixed_shape) continue;
     const auto matches = [&](const Size& size, int64_t given) { return size.evaluate(sizes) == given; };
     if (std::ranges::equal(shapes[i], tensors[i].shape, matches)) continue;
-    reject_shape(i, tensors[i], fmt::format(", here [{}]", fmt::join(evaluate(shapes[i], sizes), ", ")));
+    reject_shape(i, tensors[i], formatted(", here [{}]", fmt::join(evaluate(shapes[i], sizes), ", ")));
   }
 }
 
@@ -78,8 +78,8 @@ Bindings Interface::bind(std::span<const TensorView> inputs) const {
     if (value < symbol.min() || value > symbol.max()) {
       inputs_.reject_shape(input, inputs[input],
                            symbol.max() == Size::kUnbounded
-                               ? fmt::format(" with {} at least {}", name, symbol.min())
-                               : fmt::format(" with {} from {} to {}", name, symbol.min(), symbol.max()));
+                               ? formatted(" with {} at least {}", name, symbol.min())
+                               : formatted(" with {} from {} to {}", name, symbol.min(), symbol.max()));
     }
     sizes.emplace(name, value);
   }
@@ -90,7 +90,7 @@ Bindings Interface::bind(std::span<const TensorView> inputs) const {
     for (const auto& [symbol, name, input, axis, factor, offset] : definitions_) {
       if (!holds.depends_on(name)) continue;
       values.push_back(
-          fmt::format("{} = {} from axis {} of '{}'", name, sizes.at(name), axis, inputs_.infos[input].name));
+          formatted("{} = {} from axis {} of '{}'", name, sizes.at(name), axis, inputs_.infos[input].name));
     }
     throw UserError("expected sizes with {}, which the model was compiled for, got {}", text,
                     fmt::join(values, " and "));

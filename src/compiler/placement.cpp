@@ -31,12 +31,12 @@ Placement on_backend(std::string_view backend, std::optional<Device> device, Dev
 }  // namespace
 
 Placement choose_placement(std::string_view backend, std::optional<Device> device, Device home) {
-  if (backend != "auto") return on_backend(backend, device, home, fmt::format("backend='{}' was given", backend));
-  if (device) return on(*device, fmt::format("device='{}' was given", device->to_string()));
+  if (backend != "auto") return on_backend(backend, device, home, formatted("backend='{}' was given", backend));
+  if (device) return on(*device, formatted("device='{}' was given", device->to_string()));
   if (const std::string preferred = environment("TENSORWELD_BACKEND").value_or("auto"); preferred != "auto") {
-    return on_backend(preferred, device, home, fmt::format("TENSORWELD_BACKEND is '{}'", preferred));
+    return on_backend(preferred, device, home, formatted("TENSORWELD_BACKEND is '{}'", preferred));
   }
-  return on(home, fmt::format("the model is on {}", home.to_string()));
+  return on(home, formatted("the model is on {}", home.to_string()));
 }
 
 }  // namespace tensorweld

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/format.h"
+
 namespace tensorweld {
 namespace {
 
-std::string megabytes(int64_t bytes) { return fmt::format("{:.2f} MB", static_cast<double>(bytes) / 1e6); }
+std::string megabytes(int64_t bytes) { return formatted("{:.2f} MB", static_cast<double>(bytes) / 1e6); }
 
 /// One line for each step, in columns.
 std::vector<std::string> describe(const std::vector<Report::Step>& steps) {
@@ -21,9 +23,8 @@ std::vector<std::string> describe(const std::vector<Report::Step>& steps) {
   }
   std::vector<std::string> lines;
   for (const Report::Step& step : steps) {
-    std::string& line =
-        lines.emplace_back(fmt::format("{:>4}  {:{}}  {:{}}  {}", lines.size(), step.kernel, kernel_width, step.detail,
-                                       detail_width, fmt::join(step.layers, ", ")));
+    std::string& line = lines.emplace_back(formatted("{:>4}  {:{}}  {:{}}  {}", lines.size(), step.kernel, kernel_width,
+                                                     step.detail, detail_width, fmt::join(step.layers, ", ")));
     line.erase(line.find_last_not_of(' ') + 1);
   }
   return lines;
@@ -32,12 +33,12 @@ std::vector<std::string> describe(const std::vector<Report::Step>& steps) {
 }  // namespace
 
 std::string Report::to_string() const {
-  std::string text = fmt::format("Back end: {} on {}, because {}\n", backend, device, reason);
-  text += fmt::format("Memory: {} of weights, {} for a call\n", megabytes(weight_bytes), megabytes(arena_bytes));
-  text += fmt::format("Built in {:.2f} s\n", build_seconds);
+  std::string text = formatted("Back end: {} on {}, because {}\n", backend, device, reason);
+  text += formatted("Memory: {} of weights, {} for a call\n", megabytes(weight_bytes), megabytes(arena_bytes));
+  text += formatted("Built in {:.2f} s\n", build_seconds);
   text += fallback_ops.empty() ? "Every operator is compiled\n"
-                               : fmt::format("Not compiled: {}\n", fmt::join(fallback_ops, ", "));
-  text += fmt::format("Steps: {}", steps.size());
+                               : formatted("Not compiled: {}\n", fmt::join(fallback_ops, ", "));
+  text += formatted("Steps: {}", steps.size());
   for (const std::string& line : describe(steps)) text += "\n" + line;
   return text;
 }
@@ -49,10 +50,10 @@ std::string Profile::to_string() const {
   const std::vector<std::string> lines = describe(steps);
   std::string text;
   for (size_t i = 0; i < lines.size(); ++i) {
-    text += fmt::format("{:10.2f} us {:5.1f}% {}\n", microseconds[i], total > 0 ? 100 * microseconds[i] / total : 0,
-                        lines[i]);
+    text += formatted("{:10.2f} us {:5.1f}% {}\n", microseconds[i], total > 0 ? 100 * microseconds[i] / total : 0,
+                      lines[i]);
   }
-  return text + fmt::format("{:10.2f} us in all", total);
+  return text + formatted("{:10.2f} us in all", total);
 }
 
 }  // namespace tensorweld

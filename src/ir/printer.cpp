@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "base/format.h"
+
 namespace tensorweld {
 namespace {
 
@@ -20,8 +22,8 @@ std::string_view text_of(Reduction reduction) {
 }
 
 std::string text_of(const Window& window) {
-  return fmt::format("size={} stride={} dilation={} before={} after={}", window.size, window.stride, window.dilation,
-                     to_string(window.pad_before), to_string(window.pad_after));
+  return formatted("size={} stride={} dilation={} before={} after={}", window.size, window.stride, window.dilation,
+                   to_string(window.pad_before), to_string(window.pad_after));
 }
 
 std::string text_of(const op::Constant& constant) {
@@ -29,7 +31,7 @@ std::string text_of(const op::Constant& constant) {
   if (constant.bytes.size() > kLongestShown) return "...";
   std::string text = "0x";
   for (auto byte = constant.bytes.rbegin(); byte != constant.bytes.rend(); ++byte) {
-    text += fmt::format("{:02x}", std::to_integer<int>(*byte));
+    text += formatted("{:02x}", std::to_integer<int>(*byte));
   }
   return text;
 }
@@ -38,21 +40,21 @@ std::string text_of(const op::Constant& constant) {
 template <class T>
 std::string attributes_of(const T& op) {
   std::string text;
-  if constexpr (std::is_same_v<T, op::Constant>) text += fmt::format(" {}", text_of(op));
-  if constexpr (requires { op.index; }) text += fmt::format(" {}", op.index);
-  if constexpr (requires { op.size; }) text += fmt::format(" {}", op.size);
-  if constexpr (requires { op.order; }) text += fmt::format(" {}", op.order);
-  if constexpr (requires { op.reduction; }) text += fmt::format(" {}", text_of(op.reduction));
-  if constexpr (requires { op.axis; }) text += fmt::format(" axis={}", op.axis);
-  if constexpr (requires { op.axes; }) text += fmt::format(" axes={}", op.axes);
-  if constexpr (requires { op.step; }) text += fmt::format(" start={} step={}", op.start, op.step);
-  if constexpr (requires { op.spacing; }) text += fmt::format(" before={} spacing={}", op.before, op.spacing);
-  if constexpr (requires { op.window; }) text += fmt::format(" {}", text_of(op.window));
-  if constexpr (requires { op.groups; }) text += fmt::format(" groups={}", op.groups);
+  if constexpr (std::is_same_v<T, op::Constant>) text += formatted(" {}", text_of(op));
+  if constexpr (requires { op.index; }) text += formatted(" {}", op.index);
+  if constexpr (requires { op.size; }) text += formatted(" {}", op.size);
+  if constexpr (requires { op.order; }) text += formatted(" {}", op.order);
+  if constexpr (requires { op.reduction; }) text += formatted(" {}", text_of(op.reduction));
+  if constexpr (requires { op.axis; }) text += formatted(" axis={}", op.axis);
+  if constexpr (requires { op.axes; }) text += formatted(" axes={}", op.axes);
+  if constexpr (requires { op.step; }) text += formatted(" start={} step={}", op.start, op.step);
+  if constexpr (requires { op.spacing; }) text += formatted(" before={} spacing={}", op.before, op.spacing);
+  if constexpr (requires { op.window; }) text += formatted(" {}", text_of(op.window));
+  if constexpr (requires { op.groups; }) text += formatted(" groups={}", op.groups);
   if constexpr (requires { op.out_of_range; }) text += op.out_of_range == OutOfRange::Clamp ? " clamp" : "";
-  if constexpr (requires { op.combine; }) text += op.combine ? fmt::format(" {}", text_of(*op.combine)) : "";
-  if constexpr (requires { op.epsilon; }) text += fmt::format(" epsilon={} centred={}", op.epsilon, op.centred);
-  if constexpr (requires { op.causal; }) text += fmt::format(" scale={} causal={}", op.scale, op.causal);
+  if constexpr (requires { op.combine; }) text += op.combine ? formatted(" {}", text_of(*op.combine)) : "";
+  if constexpr (requires { op.epsilon; }) text += formatted(" epsilon={} centred={}", op.epsilon, op.centred);
+  if constexpr (requires { op.causal; }) text += formatted(" scale={} causal={}", op.scale, op.causal);
   return text;
 }
 
@@ -66,18 +68,18 @@ std::string_view name_of(const Node& node) {
 std::string to_string(const Node& node) {
   constexpr std::array kStages = {" compile", " load", ""};
   std::string operands;
-  for (Value input : node.inputs) operands += fmt::format("{}%{}", operands.empty() ? "" : ", ", input->id);
-  return fmt::format("%{} = {}({}){} : {} {}{}{}{}", node.id, name_of(node), operands,
-                     std::visit([](const auto& op) { return attributes_of(op); }, node.op), node.dtype,
-                     to_string(node.shape), kStages[static_cast<size_t>(node.stage)], node.layer.empty() ? "" : "  # ",
-                     node.layer);
+  for (Value input : node.inputs) operands += formatted("{}%{}", operands.empty() ? "" : ", ", input->id);
+  return formatted("%{} = {}({}){} : {} {}{}{}{}", node.id, name_of(node), operands,
+                   std::visit([](const auto& op) { return attributes_of(op); }, node.op), node.dtype,
+                   to_string(node.shape), kStages[static_cast<size_t>(node.stage)], node.layer.empty() ? "" : "  # ",
+                   node.layer);
 }
 
 std::string to_string(const Graph& graph) {
   std::string text;
   for (Value node : graph.nodes()) text += to_string(*node) + '\n';
-  for (const auto& [name, value] : graph.outputs()) text += fmt::format("output {} = %{}\n", name, value->id);
-  for (const auto& [input, value] : graph.updates()) text += fmt::format("update %{} = %{}\n", input->id, value->id);
+  for (const auto& [name, value] : graph.outputs()) text += formatted("output {} = %{}\n", name, value->id);
+  for (const auto& [input, value] : graph.updates()) text += formatted("update %{} = %{}\n", input->id, value->id);
   return text;
 }
 

@@ -153,7 +153,7 @@ struct SizeAlgebra {
   static Size binary(Kind kind, std::string_view name, const Size& a, const Size& b, Range range) {
     const int64_t right = kind == Kind::FloorDiv || kind == Kind::Mod ? std::max<int64_t>(b.typical(), 1) : b.typical();
     return atom(
-        {kind, fmt::format("{}({}, {})", name, a, b), range.min, range.max, apply(kind, a.typical(), right), a, b});
+        {kind, formatted("{}({}, {})", name, a, b), range.min, range.max, apply(kind, a.typical(), right), a, b});
   }
 
   /// Turns `c * (x / c) + x % c` back into `x`, which undoes the index arithmetic of a reshape.
@@ -322,7 +322,7 @@ std::string Size::to_string() const {
       parts.push_back(std::to_string(std::abs(term.coefficient)));
     }
     for (const Factor& factor : term.factors) parts.push_back(factor->text);
-    text += fmt::to_string(fmt::join(parts, "*"));
+    text += formatted("{}", fmt::join(parts, "*"));
   }
   return text.empty() ? "0" : text;
 }
@@ -436,6 +436,6 @@ std::vector<int64_t> evaluate(const Shape& shape, const Bindings& bindings) {
   return sizes;
 }
 
-std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+std::string to_string(const Shape& shape) { return formatted("[{}]", fmt::join(shape, ", ")); }
 
 }  // namespace tensorweld

@@ -30,8 +30,8 @@ struct Installation {
       open();
     } catch (const UserError& error) {
       version = devices = 0;
-      problem = fmt::format("no usable NVIDIA GPU ({}). It takes a GPU and NVIDIA's driver, version 525 or later",
-                            error.what());
+      problem = formatted("no usable NVIDIA GPU ({}). It takes a GPU and NVIDIA's driver, version 525 or later",
+                          error.what());
     }
   }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/format.h"
 #include "webnn/state.h"
 
 namespace tensorweld::webnn {
@@ -34,7 +35,7 @@ class Run {
     if (type != expected.dataType || !std::ranges::equal(expected.shape, shape, fits)) {
       std::string bounds;
       for (const MLDimension& dimension : expected.shape) {
-        if (dimension.isDynamic()) bounds += fmt::format(", {} at most {}", dimension.name, dimension.size);
+        if (dimension.isDynamic()) bounds += formatted(", {} at most {}", dimension.name, dimension.size);
       }
       fail("{} '{}': expected {}{}, got {} {}", is_input ? "input" : "output", name, describe(expected), bounds,
            name_of(type), shape);

@@ -140,14 +140,14 @@ void Cluster::end_cluster() {
   }
   std::string message = "deadlock";
   for (const auto& [instruction, who] : stuck) {
-    message += fmt::format("; {} threads wait in {}, such as {}", who.second, instruction, place_of(*who.first));
+    message += formatted("; {} threads wait in {}, such as {}", who.second, instruction, place_of(*who.first));
   }
   throw UserError("{}", message);
 }
 
 std::string Cluster::place_of(const Thread& which) const {
-  return fmt::format("{}, block ({}, {}, {}), thread {}", launch_.kernel->name, first_block_x_ + which.rank, block[1],
-                     block[2], which.index);
+  return formatted("{}, block ({}, {}, {}), thread {}", launch_.kernel->name, first_block_x_ + which.rank, block[1],
+                   block[2], which.index);
 }
 
 void Cluster::fail_with(const std::string& message) {
@@ -168,7 +168,7 @@ void Cluster::on_segmentation_fault(const void* address) {
     cluster.fail("illegal access at byte {} of {} bytes of shared memory", offset, shared.size());
   }
   std::string arguments;
-  for (const auto argument : cluster.launch_.arguments) arguments += fmt::format(" {:#x}", argument);
+  for (const auto argument : cluster.launch_.arguments) arguments += formatted(" {:#x}", argument);
   cluster.fail("illegal access at {}; the arguments are{}", address, arguments);
 }
 

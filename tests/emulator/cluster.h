@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/format.h"
 #include "emulator/device/machine.h"
 #include "emulator/fiber.h"
 #include "runtime/driver_api.h"
@@ -143,7 +144,7 @@ class Cluster final : public Machine {
   /// Ends the launch. It may only be called on a fiber.
   template <class... Args>
   [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-    fail_with(fmt::format(format, std::forward<Args>(args)...));
+    fail_with(formatted(format, std::forward<Args>(args)...));
   }
   [[noreturn]] void fail_with(const std::string& message);
 

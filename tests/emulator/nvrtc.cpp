@@ -89,8 +89,8 @@ bool compile(OpaqueNvrtcProgram& program, std::string_view architecture) {
                              "-shared",
                              "-fvisibility=hidden",
                              "-nostdlib",
-                             fmt::format("-DTW_CAPABILITY={}", capability),
-                             fmt::format("-DTW_IS_PTX={}", architecture.starts_with("compute")),
+                             formatted("-DTW_CAPABILITY={}", capability),
+                             formatted("-DTW_IS_PTX={}", architecture.starts_with("compute")),
                              "-DTW_NAME=" + program.name.stem().string(),
                              "-xc++",
                              program.name,
@@ -135,7 +135,7 @@ int nvrtcCreateProgram(NvrtcProgram* program, const char* source, const char* na
   for (const Header& header : emulator_headers()) files[std::string(header.name)] = header.text;
   files["backend/cuda/kernels/hardware.cuh"] = files.extract("hardware.cuh").mapped();
   for (const char* standard : {"cmath", "cstdint", "cstring"}) {
-    files[standard] = fmt::format("#include \"standard.h\"  // For <{}>.\n", standard);
+    files[standard] = formatted("#include \"standard.h\"  // For <{}>.\n", standard);
   }
   return 0;
 }

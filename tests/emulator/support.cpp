@@ -43,7 +43,7 @@ bool GuardedMemory::slack_is_poisoned() const {
 
 TemporaryFolder::TemporaryFolder() {
   static std::atomic<int> count = 0;
-  std::string name = std::filesystem::temp_directory_path() / fmt::format("tensorweld-{}-XXXXXX", count++);
+  std::string name = std::filesystem::temp_directory_path() / formatted("tensorweld-{}-XXXXXX", count++);
   if (mkdtemp(name.data()) == nullptr) throw UserError("cannot make {}: {}", name, std::strerror(errno));
   path_ = name;
 }

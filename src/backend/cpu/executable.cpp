@@ -35,7 +35,7 @@ class CpuExecutable final : public Executable {
   ExecutableSummary summary() const override {
     ExecutableSummary summary{.device = "cpu"};
     for (Value node : program_.steps()) {
-      StepSummary step{std::string(name_of(*node)), fmt::format("{} {}", node->dtype, to_string(node->shape))};
+      StepSummary step{std::string(name_of(*node)), formatted("{} {}", node->dtype, to_string(node->shape))};
       if (!node->layer.empty()) step.layers.push_back(node->layer);
       summary.steps.push_back(std::move(step));
     }

@@ -4,6 +4,8 @@
 #include <array>
 #include <cctype>
 
+#include "base/format.h"
+
 namespace tensorweld::cuda {
 namespace {
 
@@ -26,17 +28,17 @@ std::string with_name(std::string code, const std::string& name) {
 
 }  // namespace
 
-std::string vector_type(DType dtype, int width) { return fmt::format("Vec<{}, {}>", device_type(dtype), width); }
+std::string vector_type(DType dtype, int width) { return formatted("Vec<{}, {}>", device_type(dtype), width); }
 
 std::string Variable::element(std::string_view index) const {
-  const std::string code = fmt::format("{}[{}]", name, width == 1 ? "0" : index);
-  return is_narrow_float(dtype) ? fmt::format("widen({})", code) : code;
+  const std::string code = formatted("{}[{}]", name, width == 1 ? "0" : index);
+  return is_narrow_float(dtype) ? formatted("widen({})", code) : code;
 }
 
 Size AccessorCode::coordinate(const Size& count, int step) {
   kernel_->reach(count);
   const std::string code =
-      step == 1 ? fmt::format("$ = c{};", coordinates_) : fmt::format("$ = divide_index(c{}, {});", coordinates_, step);
+      step == 1 ? formatted("$ = c{};", coordinates_) : formatted("$ = divide_index(c{}, {});", coordinates_, step);
   ++coordinates_;
   return as_index(load("Index", code, Call::Prepare), ceil_div(count, step)) * step;
 }
@@ -51,7 +53,7 @@ std::string AccessorCode::load(std::string type, std::string code, Call earliest
 
 std::string AccessorCode::add(Statement statement) {
   const auto [entry, is_new] =
-      by_code_.try_emplace(statement.type + statement.code, fmt::format("v{}", statements_.size()));
+      by_code_.try_emplace(statement.type + statement.code, formatted("v{}", statements_.size()));
   if (!is_new) return entry->second;
   statement.operands = variables_in(statement.code);
   for (const int operand : statement.operands) {
@@ -80,14 +82,14 @@ std::string AccessorCode::atom_code(const Size::Atom& atom) {
   const std::string left = index(atom.left);
   const std::string right = index(atom.right);
   const std::string quotient =
-      fmt::format("{}<Index>({}, {})", atom.left.min() >= 0 ? "divide_index" : "divide_down", left, right);
+      formatted("{}<Index>({}, {})", atom.left.min() >= 0 ? "divide_index" : "divide_down", left, right);
   std::string code = quotient;
   if (atom.kind == Kind::Mod) {
-    code = fmt::format("{} - {} * ({})", left, load("Index", fmt::format("$ = {};", quotient), Call::Prepare), right);
+    code = formatted("{} - {} * ({})", left, load("Index", formatted("$ = {};", quotient), Call::Prepare), right);
   }
-  if (atom.kind == Kind::Min) code = fmt::format("least<Index>({}, {})", left, right);
-  if (atom.kind == Kind::Max) code = fmt::format("greatest<Index>({}, {})", left, right);
-  return index_variables_[atom.text] = load("Index", fmt::format("$ = {};", code), Call::Prepare);
+  if (atom.kind == Kind::Min) code = formatted("least<Index>({}, {})", left, right);
+  if (atom.kind == Kind::Max) code = formatted("greatest<Index>({}, {})", left, right);
+  return index_variables_[atom.text] = load("Index", formatted("$ = {};", code), Call::Prepare);
 }
 
 bool AccessorCode::is_early() const {
@@ -105,14 +107,14 @@ std::string AccessorCode::to_struct(std::string_view name, std::string_view para
   std::string members;
   std::array<std::string, 3> bodies;
   for (size_t i = 0; i < statements_.size(); ++i) {
-    const std::string variable = fmt::format("v{}", i);
-    if (!statements_[i].type.empty()) members += fmt::format("  {} {};\n", statements_[i].type, variable);
-    bodies.at(static_cast<size_t>(calls[i])) += fmt::format("    {}\n", with_name(statements_[i].code, variable));
+    const std::string variable = formatted("v{}", i);
+    if (!statements_[i].type.empty()) members += formatted("  {} {};\n", statements_[i].type, variable);
+    bodies.at(static_cast<size_t>(calls[i])) += formatted("    {}\n", with_name(statements_[i].code, variable));
   }
-  if (!result.empty()) bodies[2] += fmt::format("    return {};\n", result);
+  if (!result.empty()) bodies[2] += formatted("    return {};\n", result);
   std::string coordinates;
-  for (int i = 0; i < coordinates_; ++i) coordinates += fmt::format(", Index c{}", i);
-  return fmt::format(
+  for (int i = 0; i < coordinates_; ++i) coordinates += formatted(", Index c{}", i);
+  return formatted(
       "struct {} {{\n{}"
       "  TW_INLINE void prepare(const P& p{}) {{\n{}  }}\n"
       "  TW_INLINE void fetch(const P& p) {{\n{}  }}\n"

@@ -5,6 +5,7 @@
 #include "backend/cuda/candidates.h"
 #include "backend/cuda/emitter.h"
 #include "backend/cuda/steps.h"
+#include "base/format.h"
 #include "ops/builder.h"
 
 namespace tensorweld::cuda {
@@ -17,10 +18,10 @@ void add_line_function(Problem& problem, KernelWriter& kernel, std::string_view 
   const StridedView view = kernel.plan().view_in_memory(value, value->shape).value();
   kernel.reach(view.base->elements());
   problem.add(
-      fmt::format("TW_INLINE Element* {}(Index batch, Index head, Index line) const {{\n  return {} + ({} + batch * {} "
-                  "+ head * {} + line * {});\n}}",
-                  name, kernel.pointer(kernel.plan().storage(view.base).buffer, value->dtype), kernel.size(view.offset),
-                  kernel.size(view.strides[0]), kernel.size(view.strides[1]), kernel.size(view.strides[2])));
+      formatted("TW_INLINE Element* {}(Index batch, Index head, Index line) const {{\n  return {} + ({} + batch * {} "
+                "+ head * {} + line * {});\n}}",
+                name, kernel.pointer(kernel.plan().storage(view.base).buffer, value->dtype), kernel.size(view.offset),
+                kernel.size(view.strides[0]), kernel.size(view.strides[1]), kernel.size(view.strides[2])));
 }
 
 /// What both kernels' problems have.
@@ -29,12 +30,12 @@ Problem common_problem(KernelWriter& kernel, const Group& group) {
   Value keys = attention->inputs[1];
   kernel.describe(group);
   Problem problem;
-  problem.add(fmt::format("using Element = {};", device_type(attention->dtype)));
-  problem.add(fmt::format("static constexpr float kScale = {};", float_literal(attention->as<op::Attention>()->scale)));
+  problem.add(formatted("using Element = {};", device_type(attention->dtype)));
+  problem.add(formatted("static constexpr float kScale = {};", float_literal(attention->as<op::Attention>()->scale)));
   problem.constant("kHeadsPerKey", exact_div(attention->dim(1), keys->dim(1))->value());
   problem.constant("kMaskIsAdded", mask_of(attention) != nullptr && mask_of(attention)->dtype != DType::Bool);
-  problem.add(fmt::format("TW_INLINE Index heads() const {{ return {}; }}", kernel.size(attention->dim(1))));
-  problem.add(fmt::format("TW_INLINE Index keys() const {{ return {}; }}", kernel.size(keys->dim(2))));
+  problem.add(formatted("TW_INLINE Index heads() const {{ return {}; }}", kernel.size(attention->dim(1))));
+  problem.add(formatted("TW_INLINE Index keys() const {{ return {}; }}", kernel.size(keys->dim(2))));
   add_line_function(
       problem, kernel, "output",
       group.root == attention ? attention : Builder(kernel.plan().program().graph()).swap_axes(group.root, 1, 2));
@@ -152,10 +153,10 @@ void add_appending(Problem& problem, KernelWriter& kernel, Value keys, Value val
   add_line_function(problem, kernel, "key_line", keys->inputs[0]);
   add_line_function(problem, kernel, "value_line", values->inputs[0]);
   Value position = without_reshapes(keys->inputs[2]);
-  problem.add(fmt::format("TW_INLINE int64_t position() const {{ return *{}; }}",
-                          kernel.pointer(plan.storage(position).buffer, position->dtype)));
+  problem.add(formatted("TW_INLINE int64_t position() const {{ return *{}; }}",
+                        kernel.pointer(plan.storage(position).buffer, position->dtype)));
   problem.add(
-      fmt::format("TW_INLINE void report_position() const {{ {} }}", kernel.raise(out_of_range_message(keys, 2), "")));
+      formatted("TW_INLINE void report_position() const {{ {} }}", kernel.raise(out_of_range_message(keys, 2), "")));
 }
 
 }  // namespace
@@ -198,7 +199,7 @@ void add_attention(PlanBuilder& plan, const Group& group) {
   problem.constant("kCluster", t.cluster);
   problem.constant("kInboxOffset", t.inbox_offset);
   problem.constant("kBarrierOffset", t.barrier_offset);
-  problem.add(fmt::format("TW_INLINE Index queries() const {{ return {}; }}", kernel.size(attention->dim(2))));
+  problem.add(formatted("TW_INLINE Index queries() const {{ return {}; }}", kernel.size(attention->dim(2))));
   constexpr std::array<std::string_view, 3> kNames = {"query", "key", "value"};
   for (size_t i = 0; i < kNames.size(); ++i) {
     Value operand = attention->inputs[i];
@@ -208,8 +209,8 @@ void add_attention(PlanBuilder& plan, const Group& group) {
     }
     TensorMap map = tensor_map_of(plan, plan.view_in_memory(operand, operand->shape).value(), operand->shape);
     map.box = {64, i == 0 ? 64 * t.query_groups : t.keys, 1, 1};
-    problem.add(fmt::format("TW_INLINE const TensorMap& {}_map() const {{ return {}; }}", kNames.at(i),
-                            kernel.tensor_map(std::move(map))));
+    problem.add(formatted("TW_INLINE const TensorMap& {}_map() const {{ return {}; }}", kNames.at(i),
+                          kernel.tensor_map(std::move(map))));
   }
 
   kernel.include("attention");
@@ -217,9 +218,9 @@ void add_attention(PlanBuilder& plan, const Group& group) {
       attention->dim(0) * attention->dim(1) * ceil_div(attention->dim(2), 64 * t.query_groups) * t.cluster;
   Launch launch{blocks, t.threads, t.shared_bytes, t.cluster, t.resident_blocks};
   kernel.finish("attention",
-                fmt::format("  const {} p{{arguments}};\n  Attention(p).run();\n", kernel.add_problem(problem)), launch,
-                fmt::format("{} on {} keys, {}x{} tiles, split {}x{}", to_string(attention->shape), keys->dim(2),
-                            64 * t.query_groups, t.keys, t.cluster, t.key_groups));
+                formatted("  const {} p{{arguments}};\n  Attention(p).run();\n", kernel.add_problem(problem)), launch,
+                formatted("{} on {} keys, {}x{} tiles, split {}x{}", to_string(attention->shape), keys->dim(2),
+                          64 * t.query_groups, t.keys, t.cluster, t.key_groups));
 }
 
 void add_decode_attention(PlanBuilder& plan, const Group& group) {
@@ -263,10 +264,10 @@ void add_decode_attention(PlanBuilder& plan, const Group& group) {
   const int slots = t.threads / kWarp * t.cluster * (size / 4 + 1);
   Launch launch{heads * t.cluster, t.threads, 16 + 16 * slots, t.cluster};
   kernel.finish("attention_decode",
-                fmt::format("  const {} p{{arguments}};\n  DecodeAttention(p).run();\n", kernel.add_problem(problem)),
+                formatted("  const {} p{{arguments}};\n  DecodeAttention(p).run();\n", kernel.add_problem(problem)),
                 launch,
-                fmt::format("{} on {} keys, {} blocks of {} threads hold {} each", to_string(attention->shape),
-                            keys->dim(2), t.cluster, t.threads, t.held));
+                formatted("{} on {} keys, {} blocks of {} threads hold {} each", to_string(attention->shape),
+                          keys->dim(2), t.cluster, t.threads, t.held));
 }
 
 }  // namespace tensorweld::cuda

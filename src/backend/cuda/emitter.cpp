@@ -25,25 +25,25 @@ bool is_positive_zero(Value node) {
 }
 
 std::string both(const std::string& guard, const std::string& condition) {
-  return guard.empty() ? condition : fmt::format("{} && {}", guard, condition);
+  return guard.empty() ? condition : formatted("{} && {}", guard, condition);
 }
 
 }  // namespace
 
 std::string out_of_range_message(Value node, int axis) {
-  return fmt::format("{} in '{}': an index is out of range for an axis of size {}", name_of(*node), node->layer,
-                     node->inputs[0]->dim(axis));
+  return formatted("{} in '{}': an index is out of range for an axis of size {}", name_of(*node), node->layer,
+                   node->inputs[0]->dim(axis));
 }
 
 void Emitter::set_width(int width) {
   width_ = width;
-  lane_ = index_symbol(fmt::format("lane{}", width), width);
+  lane_ = index_symbol(formatted("lane{}", width), width);
   lane_name_ = lane_.to_string();
 }
 
 Variable Emitter::value(Value node, const Coordinates& at, const Guard& guard) {
   if (const auto found = bound_.find(node); found != bound_.end()) return found->second;
-  const std::string key = fmt::format("{} {} {}", node->id, to_string(at), guard);
+  const std::string key = formatted("{} {} {}", node->id, to_string(at), guard);
   if (const auto found = emitted_.find(key); found != emitted_.end()) return found->second;
   kernel().reach(node->elements());
   const std::optional<Variable> vector = try_vector(node, at, guard);
@@ -85,9 +85,9 @@ Variable Emitter::lane_by_lane(Value node, const Coordinates& at, const Guard& g
   const DType dtype = same ? node->dtype : compute_type(node->dtype);
   std::vector<std::string> sets;
   for (int lane = 0; lane < width_; ++lane) {
-    sets.push_back(fmt::format("$.set({}, {}[0]);", lane, converted(elements[lane], dtype, 1).name));
+    sets.push_back(formatted("$.set({}, {}[0]);", lane, converted(elements[lane], dtype, 1).name));
   }
-  return {define(vector_type(dtype, width_), fmt::to_string(fmt::join(sets, " "))), dtype, width_,
+  return {define(vector_type(dtype, width_), formatted("{}", fmt::join(sets, " "))), dtype, width_,
           std::ranges::all_of(elements, &Variable::is_zero_outside)};
 }
 
@@ -99,10 +99,10 @@ std::optional<Variable> Emitter::read(Value node, const Coordinates& at, const G
   const int bytes = byte_size(node->dtype);
   if (width > 1 && (offset != first + lane_ || !first.is_multiple_of(std::min(width, 16 / bytes)))) return std::nullopt;
   // The constant stands apart, so that loads which differ only in it share an address register.
-  const std::string address = fmt::format("p.{} + ({}) + {}", kernel().pointer(storage.buffer, node->dtype),
-                                          index(first - first.offset()), first.offset());
+  const std::string address = formatted("p.{} + ({}) + {}", kernel().pointer(storage.buffer, node->dtype),
+                                        index(first - first.offset()), first.offset());
   count_registers((width * bytes + 3) / 4, storage.is_early);
-  const std::string code = fmt::format("$ = read<{}>({}{}{});", width, address, guard.empty() ? "" : ", ", guard);
+  const std::string code = formatted("$ = read<{}>({}{}{});", width, address, guard.empty() ? "" : ", ", guard);
   return Variable{load(vector_type(node->dtype, width), code, storage.is_early ? Call::Prepare : Call::Fetch),
                   node->dtype, width, true};
 }
@@ -116,35 +116,35 @@ std::optional<Variable> Emitter::moments(Value node, const Coordinates& at, cons
   } else {
     const Storage& storage = kernel().plan().storage(node);
     const op::Moments& options = *node->as<op::Moments>();
-    const std::string type = fmt::format("MomentParts<{}, 1>", storage.parts);
+    const std::string type = formatted("MomentParts<{}, 1>", storage.parts);
     const std::string parts =
         load(type,
-             fmt::format("$ = {}::of_row(p.{} + ({}), {});", type, kernel().pointer(storage.buffer, DType::Float32),
-                         index(row * 2 * storage.parts), guard.empty() ? "true" : guard),
+             formatted("$ = {}::of_row(p.{} + ({}), {});", type, kernel().pointer(storage.buffer, DType::Float32),
+                       index(row * 2 * storage.parts), guard.empty() ? "true" : guard),
              Call::Fetch);
     pair = define("Vec<float, 2>",
-                  fmt::format("$ = {}.merge({}, {});", parts, float_literal(options.epsilon), options.centred));
+                  formatted("$ = {}.merge({}, {});", parts, float_literal(options.epsilon), options.centred));
   }
   kernel().include("moments");
-  return Variable{define("Vec<float, 1>", fmt::format("$.set(0, {}[{}]);", pair, index(at.back()))), DType::Float32, 1};
+  return Variable{define("Vec<float, 1>", formatted("$.set(0, {}[{}]);", pair, index(at.back()))), DType::Float32, 1};
 }
 
 Variable Emitter::literal(Value constant) {
   const std::vector<std::byte>& bytes = constant->as<op::Constant>()->bytes;
   uint64_t bits = 0;
   std::memcpy(&bits, bytes.data(), bytes.size());
-  const std::string code = fmt::format("$.set(0, {});", literal_code(constant->dtype, bits));
+  const std::string code = formatted("$.set(0, {});", literal_code(constant->dtype, bits));
   return {define(vector_type(constant->dtype, 1), code), constant->dtype, 1, bits == 0};
 }
 
 Variable Emitter::integer(const Size& size) {
   kernel().reach(max(size, -size));
-  return {define("Vec<int64_t, 1>", fmt::format("$.set(0, {});", index(size))), DType::Int64, 1};
+  return {define("Vec<int64_t, 1>", formatted("$.set(0, {});", index(size))), DType::Int64, 1};
 }
 
 Variable Emitter::converted(const Variable& variable, DType dtype, int width) {
   if (variable.dtype == dtype && variable.width == width) return variable;
-  const std::string code = fmt::format("$ = to_vector<{}, {}>({});", device_type(dtype), width, variable.name);
+  const std::string code = formatted("$ = to_vector<{}, {}>({});", device_type(dtype), width, variable.name);
   return {define(vector_type(dtype, width), code), dtype, width, variable.is_zero_outside};
 }
 
@@ -155,7 +155,7 @@ Variable Emitter::apply(std::string_view function, const std::vector<Variable>& 
     width = std::max(width, operand.width);
     elements.push_back(operand.element("j"));
   }
-  const std::string code = fmt::format("TW_EACH(j, {}) $.set(j, {}({}));", width, function, fmt::join(elements, ", "));
+  const std::string code = formatted("TW_EACH(j, {}) $.set(j, {}({}));", width, function, fmt::join(elements, ", "));
   return {define(vector_type(compute_type(dtype), width), code), compute_type(dtype), width};
 }
 
@@ -165,7 +165,7 @@ Variable Emitter::map(Value node, const Coordinates& at, const Guard& guard) {
   const Function function = node->as<op::Map>()->function;
   const bool approximate = is_narrow_float(node->dtype) && has_approximation(function);
   if (approximate) kernel().include("approximate");
-  return apply(fmt::format("{}::{}", approximate ? "approximate" : "math", info(function).name), operands, node->dtype);
+  return apply(formatted("{}::{}", approximate ? "approximate" : "math", info(function).name), operands, node->dtype);
 }
 
 Variable Emitter::reduce(Value node, const Coordinates& at, const Guard& guard) {
@@ -180,7 +180,7 @@ Variable Emitter::reduce(Value node, const Coordinates& at, const Guard& guard) 
       rest /= operand->dim(*axis).value();
     }
     const Variable term = value(operand, source, guard);
-    total = total ? apply(fmt::format("{}{{}}", combiner_of(options.reduction)), {*total, term}, node->dtype) : term;
+    total = total ? apply(formatted("{}{{}}", combiner_of(options.reduction)), {*total, term}, node->dtype) : term;
   }
   return *total;
 }
@@ -194,8 +194,8 @@ std::optional<Emitter::Branch> Emitter::branch(const std::vector<Size>& margins,
     if (varies(margin)) return std::nullopt;
     // Each condition has a variable of its own, which the taps of a window then share.
     const std::string holds =
-        define("bool", fmt::format("$ = {} >= {};", index(margin - margin.offset()), -margin.offset()));
-    result = result.empty() ? holds : define("bool", fmt::format("$ = {} & {};", result, holds));
+        define("bool", formatted("$ = {} >= {};", index(margin - margin.offset()), -margin.offset()));
+    result = result.empty() ? holds : define("bool", formatted("$ = {} & {};", result, holds));
   }
   return Branch{true, result};
 }
@@ -207,7 +207,7 @@ Variable Emitter::choose(const Guard& condition, Variable chosen, Variable other
   const int width = std::max(chosen.width, other.width);
   chosen = converted(chosen, dtype, width);
   other = converted(other, dtype, width);
-  return {define(vector_type(dtype, width), fmt::format("$ = choose({}, {}, {});", condition, chosen.name, other.name)),
+  return {define(vector_type(dtype, width), formatted("$ = choose({}, {}, {});", condition, chosen.name, other.name)),
           dtype, width, other.is_zero_outside};
 }
 
@@ -277,13 +277,13 @@ Emitter::Selection Emitter::select_indexed(Value node, int axis, OutOfRange out_
     const Size& count = node->inputs[0]->dim(indexed);
     const std::string given =
         converted(value(indices_of_axis, {at.begin() + axis, after}, guard), DType::Int64, 1).element("0");
-    std::string code = fmt::format("$ = least<int64_t>(greatest<int64_t>({}, 0), {});", given, index(count - 1));
+    std::string code = formatted("$ = least<int64_t>(greatest<int64_t>({}, 0), {});", given, index(count - 1));
     if (out_of_range == OutOfRange::Error) {
-      const std::string inside = define("bool", fmt::format("$ = {0} >= 0 && {0} < {1};", given, index(count)));
-      act(fmt::format("if ({}) {}", both(guard, "!" + inside), kernel().raise(out_of_range_message(node, indexed))));
+      const std::string inside = define("bool", formatted("$ = {0} >= 0 && {0} < {1};", given, index(count)));
+      act(formatted("if ({}) {}", both(guard, "!" + inside), kernel().raise(out_of_range_message(node, indexed))));
       selection.inside =
-          selection.inside.empty() ? inside : define("bool", fmt::format("$ = {};", both(selection.inside, inside)));
-      code = fmt::format("$ = {};", given);
+          selection.inside.empty() ? inside : define("bool", formatted("$ = {};", both(selection.inside, inside)));
+      code = formatted("$ = {};", given);
     }
     selection.at.push_back(as_index(define("Index", code), count));
   }
@@ -299,7 +299,7 @@ std::optional<Variable> Emitter::gather(Value node, const Coordinates& at, const
   }
   const auto [source, inside] = select_indexed(node, options.axis, options.out_of_range, at, guard);
   if (inside.empty()) return value(node->inputs[0], source, guard);
-  const Guard safe = define("bool", fmt::format("$ = {};", both(guard, inside)));
+  const Guard safe = define("bool", formatted("$ = {};", both(guard, inside)));
   Variable element = value(node->inputs[0], source, safe);
   if (!is_float(node->dtype)) return element;
   const Variable nan{define("Vec<float, 1>", "$.set(0, bit_cast<float>(0x7fc00000));"), DType::Float32, 1};
@@ -310,9 +310,9 @@ Variable Emitter::store(Value node, const Size& offset, const Variable& variable
                         std::string_view condition) {
   Variable stored = converted(variable, node->dtype, width_);
   const std::string address = load(
-      fmt::format("{}*", device_type(node->dtype)),
-      fmt::format("$ = p.{} + ({});", kernel().pointer(buffer, node->dtype), index(at_lane(offset, 0))), Call::Prepare);
-  act(fmt::format("if ({}) write({}, {});", condition, address, stored.name));
+      formatted("{}*", device_type(node->dtype)),
+      formatted("$ = p.{} + ({});", kernel().pointer(buffer, node->dtype), index(at_lane(offset, 0))), Call::Prepare);
+  act(formatted("if ({}) write({}, {});", condition, address, stored.name));
   return stored;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/format.h"
+
 namespace tensorweld::cuda {
 
 int least_epilogue_width(const Group& group) {
@@ -19,7 +21,7 @@ int epilogue_width(const Group& group, int widest) {
 Epilogue::Epilogue(KernelWriter& kernel, const Group& group, int width) : code_(kernel, width) {
   const MatmulShape shape(*group.anchor);
   const DType sum = compute_type(group.anchor->dtype);
-  parameters_ = fmt::format("const {}& product, bool valid, const Vec<float, 2>& moments", vector_type(sum, width));
+  parameters_ = formatted("const {}& product, bool valid, const Vec<float, 2>& moments", vector_type(sum, width));
   const Size batch = code_.coordinate(shape.batch);
   const Size row = code_.coordinate(shape.rows);
   const Size column = code_.coordinate(shape.columns, width);
@@ -49,7 +51,7 @@ Epilogue::Epilogue(KernelWriter& kernel, const Group& group, int width) : code_(
     if (const auto* slice = node->as<op::Slice>()) {
       const Variable whole = code_.value(node->inputs[0], {});
       const std::string code =
-          fmt::format("TW_EACH(j, {}) $.set(j, {}[2 * j + {}]);", code_.width(), whole.name, slice->start);
+          formatted("TW_EACH(j, {}) $.set(j, {}[2 * j + {}]);", code_.width(), whole.name, slice->start);
       last = {code_.define(vector_type(whole.dtype, code_.width()), code), whole.dtype, code_.width()};
     } else {
       last = code_.value(node, reshaped(at, own, node->shape));
@@ -64,10 +66,10 @@ Epilogue::Epilogue(KernelWriter& kernel, const Group& group, int width) : code_(
 void add_sizes(Problem& problem, KernelWriter& kernel, const Group& group) {
   const MatmulShape shape(*group.anchor);
   const op::Moments moments = group.row_moments != nullptr ? *group.row_moments->as<op::Moments>() : op::Moments{};
-  problem.add(fmt::format("static constexpr float kEpsilon = {};", float_literal(moments.epsilon)));
+  problem.add(formatted("static constexpr float kEpsilon = {};", float_literal(moments.epsilon)));
   problem.constant("kCentred", moments.centred);
-  problem.add(fmt::format("TW_INLINE Index rows() const {{ return {}; }}", kernel.size(shape.rows)));
-  problem.add(fmt::format("TW_INLINE Index columns() const {{ return {}; }}", kernel.size(shape.columns)));
+  problem.add(formatted("TW_INLINE Index rows() const {{ return {}; }}", kernel.size(shape.rows)));
+  problem.add(formatted("TW_INLINE Index columns() const {{ return {}; }}", kernel.size(shape.columns)));
 }
 
 }  // namespace tensorweld::cuda

@@ -70,7 +70,7 @@ Coordinates source_of(const Node& view, const Coordinates& at) {
 
 Size index_symbol(std::string_view name, const Size& count) {
   const int64_t most = count.max();
-  return Size::symbol(fmt::format("\t{}", name), 0, most >= Size::kUnbounded ? most : std::max<int64_t>(most - 1, 0));
+  return Size::symbol(formatted("\t{}", name), 0, most >= Size::kUnbounded ? most : std::max<int64_t>(most - 1, 0));
 }
 
 Value without_reshapes(Value value) {

@@ -6,6 +6,7 @@
 #include "backend/cuda/candidates.h"
 #include "backend/cuda/emitter.h"
 #include "backend/cuda/steps.h"
+#include "base/format.h"
 #include "ir/element.h"
 
 namespace tensorweld::cuda {
@@ -57,10 +58,10 @@ WrittenJob write_elementwise(KernelWriter& kernel, const Job& job) {
 
   Problem problem;
   problem.constant("kThreads", kThreads);
-  problem.add(fmt::format("TW_INLINE Index vectors() const {{ return {}; }}", kernel.size(vectors)));
+  problem.add(formatted("TW_INLINE Index vectors() const {{ return {}; }}", kernel.size(vectors)));
   problem.add(code.to_struct("Output", "bool valid", {}));
   kernel.include("elementwise");
-  return {fmt::format("    elementwise({}{{arguments}}, block);\n", kernel.add_problem(problem)),
+  return {formatted("    elementwise({}{{arguments}}, block);\n", kernel.add_problem(problem)),
           ceil_div(vectors, kThreads)};
 }
 
@@ -164,7 +165,7 @@ std::string write_held_reductions(KernelWriter& kernel, Problem& problem, const 
   for (int i = 0; i < tiling.held_steps(group); ++i) {
     const Size step = lane + i * tiling.lanes;
     const std::string exists =
-        code.define("bool", fmt::format("$ = {} < {};", code.index(step), code.index(tiling.extent)));
+        code.define("bool", formatted("$ = {} < {};", code.index(step), code.index(tiling.extent)));
     steps.emplace_back(tiling.place(code, position, min(step, tiling.extent - 1), true), exists);
     store_side_result(code, group, tiling.whole, steps.back().first, "valid && " + exists);
   }
@@ -175,12 +176,12 @@ std::string write_held_reductions(KernelWriter& kernel, Problem& problem, const 
     const std::string_view combine = combiner_of(reduction);
     std::string own;
     for (const auto& [at, exists] : steps) {
-      const std::string term = fmt::format("({} ? {} : {})", exists, code.value(reduce->inputs[0], at).element("j"),
-                                           identity_code(reduction, dtype));
-      own = own.empty() ? term : fmt::format("{}{{}}({}, {})", combine, own, term);
+      const std::string term = formatted("({} ? {} : {})", exists, code.value(reduce->inputs[0], at).element("j"),
+                                         identity_code(reduction, dtype));
+      own = own.empty() ? term : formatted("{}{{}}({}, {})", combine, own, term);
     }
-    own = code.define(vector_type(dtype, tiling.width), fmt::format("TW_EACH(j, {}) $.set(j, {});", tiling.width, own));
-    const std::string total = fmt::format("$ = reducer.template combine<{}>({});", combine, own);
+    own = code.define(vector_type(dtype, tiling.width), formatted("TW_EACH(j, {}) $.set(j, {});", tiling.width, own));
+    const std::string total = formatted("$ = reducer.template combine<{}>({});", combine, own);
     code.bind(reduce, {code.define(vector_type(dtype, tiling.kept_width()), total, Emitter::Call::Finish), dtype,
                        tiling.kept_width()});
   }
@@ -190,7 +191,7 @@ std::string write_held_reductions(KernelWriter& kernel, Problem& problem, const 
   } else {
     code.set_width(tiling.kept_width());
     store_root(code, group.root, tiling.place(code, position, 0, false),
-               fmt::format("valid && {} == 0", code.index(lane)));
+               formatted("valid && {} == 0", code.index(lane)));
   }
   if (code.registers().total() > kMostLoadedRegisters) code.load_late();
   problem.add(code.to_struct("Whole", "bool valid, const auto& reducer", {}));
@@ -208,7 +209,7 @@ std::string write_streamed_reductions(KernelWriter& kernel, Problem& problem, co
     for (size_t i = 0; i < known_reductions; ++i) {
       const DType dtype = compute_type(group.reductions[i]->dtype);
       const std::string total =
-          code.define(vector_type(dtype, kept_width), fmt::format("$ = p.total{};", i), Emitter::Call::Finish);
+          code.define(vector_type(dtype, kept_width), formatted("$ = p.total{};", i), Emitter::Call::Finish);
       code.bind(group.reductions[i], {total, dtype, kept_width});
     }
   };
@@ -226,12 +227,12 @@ std::string write_streamed_reductions(KernelWriter& kernel, Problem& problem, co
     start(code, i);
     const Coordinates at = tiling.coordinates(code, true);
     if (i == 0) store_side_result(code, group, tiling.whole, at, "valid");
-    add_accessor(code, fmt::format("Term{}", i),
+    add_accessor(code, formatted("Term{}", i),
                  code.converted(code.value(reduce->inputs[0], at), dtype, tiling.width).name);
-    problem.add(fmt::format("{} total{};", vector_type(dtype, kept_width), i));
+    problem.add(formatted("{} total{};", vector_type(dtype, kept_width), i));
     const Reduction reduction = reduce->as<op::Reduce>()->reduction;
-    calls += fmt::format("    p.total{0} = reducer.reduce<P::Term{0}, {1}>({2});\n", i, combiner_of(reduction),
-                         identity_code(reduction, dtype));
+    calls += formatted("    p.total{0} = reducer.reduce<P::Term{0}, {1}>({2});\n", i, combiner_of(reduction),
+                       identity_code(reduction, dtype));
   }
 
   const bool writes_all = group.root->shape == tiling.whole;
@@ -242,7 +243,7 @@ std::string write_streamed_reductions(KernelWriter& kernel, Problem& problem, co
   problem.constant(
       "kBatch",
       std::clamp<int64_t>(std::min<int64_t>(divide_up(tiling.extent.typical(), tiling.lanes), 48 / registers), 1, 4));
-  return calls + fmt::format("    reducer.{}<P::Output>();\n", writes_all ? "write_all" : "write_kept");
+  return calls + formatted("    reducer.{}<P::Output>();\n", writes_all ? "write_all" : "write_kept");
 }
 
 WrittenJob write_reduction(KernelWriter& kernel, const Group& group) {
@@ -259,11 +260,11 @@ WrittenJob write_reduction(KernelWriter& kernel, const Group& group) {
   problem.constant("kLanes", tiling.lanes);
   problem.constant("kPositions", tiling.positions_per_block);
   problem.constant("kReductions", group.reductions.size());
-  problem.add(fmt::format("TW_INLINE Index positions() const {{ return {}; }}", kernel.size(tiling.positions)));
-  problem.add(fmt::format("TW_INLINE Index extent() const {{ return {}; }}", kernel.size(tiling.extent)));
+  problem.add(formatted("TW_INLINE Index positions() const {{ return {}; }}", kernel.size(tiling.positions)));
+  problem.add(formatted("TW_INLINE Index extent() const {{ return {}; }}", kernel.size(tiling.extent)));
   kernel.include("reduce");
-  return {fmt::format("    using P = {};\n    P p{{arguments}};\n    const Reducer reducer(p, block);\n{}",
-                      kernel.add_problem(problem), calls),
+  return {formatted("    using P = {};\n    P p{{arguments}};\n    const Reducer reducer(p, block);\n{}",
+                    kernel.add_problem(problem), calls),
           ceil_div(tiling.positions, tiling.positions_per_block),
           tiling.threads() / kWarp * std::min(tiling.positions_per_block, kWarp) * widest_total};
 }
@@ -290,9 +291,9 @@ void add_jobs(PlanBuilder& plan, std::span<const Job> jobs) {
     launch.blocks += written.blocks;
     launch.shared_bytes = std::max(launch.shared_bytes, written.shared_bytes);
     const std::string condition =
-        &job == &jobs.back() ? "" : fmt::format("if (block_x() < {}) ", kernel.size(launch.blocks));
-    body += fmt::format("  {}{}{{\n    const Arguments::Index block = block_x() - {};\n{}  }}\n",
-                        body.empty() ? "" : "else ", condition, first, written.statements);
+        &job == &jobs.back() ? "" : formatted("if (block_x() < {}) ", kernel.size(launch.blocks));
+    body += formatted("  {}{}{{\n    const Arguments::Index block = block_x() - {};\n{}  }}\n",
+                      body.empty() ? "" : "else ", condition, first, written.statements);
   }
   kernel.finish(reduces ? "reduce" : "map", body, launch);
 }
@@ -327,20 +328,20 @@ void add_scatter(PlanBuilder& plan, const Group& group, bool in_place) {
   const auto [target, inside] = code.select_indexed(scatter, options.axis, options.out_of_range, at);
   const Size offset = offset_of(target, dense_strides(scatter->shape));
   const Variable value = code.value(updates, at);
-  if (!inside.empty()) code.act(fmt::format("valid = {};", inside));
+  if (!inside.empty()) code.act(formatted("valid = {};", inside));
   if (options.combine) {
-    code.act(fmt::format("if (valid) combine_into<{}>(p.{} + ({}), {});", combiner_of(*options.combine),
-                         kernel.pointer(buffer, scatter->dtype), code.index(offset), value.element("0")));
+    code.act(formatted("if (valid) combine_into<{}>(p.{} + ({}), {});", combiner_of(*options.combine),
+                       kernel.pointer(buffer, scatter->dtype), code.index(offset), value.element("0")));
   } else {
     code.store(scatter, offset, value, buffer);
   }
 
   Problem problem;
   problem.constant("kThreads", kThreads);
-  problem.add(fmt::format("TW_INLINE Index vectors() const {{ return {}; }}", kernel.size(vectors)));
+  problem.add(formatted("TW_INLINE Index vectors() const {{ return {}; }}", kernel.size(vectors)));
   problem.add(code.to_struct("Output", "bool valid", {}));
   kernel.include("elementwise");
-  kernel.finish("scatter", fmt::format("  elementwise({}{{arguments}}, block_x());\n", kernel.add_problem(problem)),
+  kernel.finish("scatter", formatted("  elementwise({}{{arguments}}, block_x());\n", kernel.add_problem(problem)),
                 {ceil_div(vectors, kThreads), kThreads});
 }
 

@@ -29,10 +29,10 @@ std::filesystem::path file_for(const std::filesystem::path& directory, const std
 
 std::string KernelCache::key(std::string_view compiler_identity, std::string_view source,
                              std::span<const Header> headers) {
-  std::string all = fmt::format("{1}{0}{2}", '\0', compiler_identity, source);
-  for (const Header& header : headers) all += fmt::format("{0}{1}{0}{2}", '\0', header.name, header.text);
+  std::string all = formatted("{1}{0}{2}", '\0', compiler_identity, source);
+  for (const Header& header : headers) all += formatted("{0}{1}{0}{2}", '\0', header.name, header.text);
   const XXH128_hash_t hash = XXH3_128bits(all.data(), all.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+  return formatted("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
 std::optional<std::vector<std::byte>> KernelCache::find(const std::string& key) const {

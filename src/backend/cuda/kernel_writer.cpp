@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/format.h"
 #include "ir/printer.h"
 
 namespace tensorweld::cuda {
@@ -25,17 +26,17 @@ std::string_view combiner_of(Reduction reduction) {
 }
 
 std::string literal_code(DType dtype, uint64_t bits) {
-  return fmt::format("bit_cast<{}>(uint{}_t{{{:#x}}})", device_type(dtype), 8 * byte_size(dtype), bits);
+  return formatted("bit_cast<{}>(uint{}_t{{{:#x}}})", device_type(dtype), 8 * byte_size(dtype), bits);
 }
 
-std::string float_literal(double value) { return fmt::format("{:a}F", static_cast<double>(static_cast<float>(value))); }
+std::string float_literal(double value) { return formatted("{:a}F", static_cast<double>(static_cast<float>(value))); }
 
 std::string size_code(const Size& size, const std::function<std::string(const Size::Atom&)>& atom_code) {
   std::string code;
   const auto append = [&](int64_t coefficient, std::vector<std::string> factors) {
     if (std::abs(coefficient) != 1 || factors.empty()) factors.push_back(std::to_string(std::abs(coefficient)));
     code += coefficient < 0 ? (code.empty() ? "-" : " - ") : (code.empty() ? "" : " + ");
-    code += fmt::to_string(fmt::join(factors, " * "));
+    code += formatted("{}", fmt::join(factors, " * "));
   };
   for (const Size::Term& term : size.terms()) {
     std::vector<std::string> factors;
@@ -49,18 +50,18 @@ std::string size_code(const Size& size, const std::function<std::string(const Si
 void Problem::add(std::string_view code) {
   for (size_t start = 0; start < code.size();) {
     const size_t end = std::min(code.find('\n', start), code.size());
-    members_ += fmt::format("  {}\n", code.substr(start, end - start));
+    members_ += formatted("  {}\n", code.substr(start, end - start));
     start = end + 1;
   }
 }
 
 std::string KernelWriter::pointer(Buffer buffer, DType dtype) {
-  const std::string type = fmt::format("{}*", device_type(dtype));
+  const std::string type = formatted("{}*", device_type(dtype));
   for (const Parameter& parameter : parameters_) {
     const auto* known = std::get_if<Buffer>(&parameter.argument);
     if (known != nullptr && *known == buffer && parameter.type == type) return parameter.name;
   }
-  return parameters_.emplace_back(Parameter{type, fmt::format("tensor{}", parameters_.size()), buffer}).name;
+  return parameters_.emplace_back(Parameter{type, formatted("tensor{}", parameters_.size()), buffer}).name;
 }
 
 std::string KernelWriter::size_argument(const Size& size) {
@@ -69,12 +70,11 @@ std::string KernelWriter::size_argument(const Size& size) {
     const auto* known = std::get_if<Size>(&parameter.argument);
     if (known != nullptr && *known == size && parameter.type == "Index") return parameter.name;
   }
-  return parameters_.emplace_back(Parameter{"Index", fmt::format("size{}", parameters_.size()), size}).name;
+  return parameters_.emplace_back(Parameter{"Index", formatted("size{}", parameters_.size()), size}).name;
 }
 
 std::string KernelWriter::tensor_map(TensorMap map) {
-  return parameters_
-      .emplace_back(Parameter{"const TensorMap&", fmt::format("map{}", parameters_.size()), std::move(map)})
+  return parameters_.emplace_back(Parameter{"const TensorMap&", formatted("map{}", parameters_.size()), std::move(map)})
       .name;
 }
 
@@ -82,12 +82,12 @@ std::string KernelWriter::raise(const std::string& message, std::string_view own
   const std::string flag = pointer({Buffer::Space::Fault}, DType::UInt32);
   // The code is an argument, so that kernels which differ only in their layer's name stay one.
   const Size code = plan_->program().fault(message);
-  return fmt::format("*{0}{1} = {0}{2};", owner, flag, size_argument(code));
+  return formatted("*{0}{1} = {0}{2};", owner, flag, size_argument(code));
 }
 
 std::string KernelWriter::add_problem(const Problem& problem) {
-  std::string name = fmt::format("Problem{}", problems_.size());
-  problems_.push_back(fmt::format("struct {0} : Arguments {{\n  using P = {0};\n{1}}};\n", name, problem.members()));
+  std::string name = formatted("Problem{}", problems_.size());
+  problems_.push_back(formatted("struct {0} : Arguments {{\n  using P = {0};\n{1}}};\n", name, problem.members()));
   return name;
 }
 
@@ -111,28 +111,27 @@ void KernelWriter::finish(std::string_view name, std::string_view body, const La
   for (Parameter& parameter : parameters_) {
     const bool is_size = std::holds_alternative<Size>(parameter.argument);
     const bool is_map = std::holds_alternative<TensorMap>(parameter.argument);
-    members += fmt::format("  {} {};\n", parameter.type, parameter.name);
-    declarations.push_back(fmt::format("{} {}",
-                                       is_size  ? "int64_t"
-                                       : is_map ? "TW_BY_VALUE TensorMap"
-                                                : parameter.type,
-                                       parameter.name));
-    initialisers.push_back(is_size ? fmt::format("static_cast<Arguments::Index>({})", parameter.name) : parameter.name);
+    members += formatted("  {} {};\n", parameter.type, parameter.name);
+    declarations.push_back(formatted("{} {}",
+                                     is_size  ? "int64_t"
+                                     : is_map ? "TW_BY_VALUE TensorMap"
+                                              : parameter.type,
+                                     parameter.name));
+    initialisers.push_back(is_size ? formatted("static_cast<Arguments::Index>({})", parameter.name) : parameter.name);
     arguments.push_back(std::move(parameter.argument));
   }
   std::string source;
   for (const std::string& header : headers_) {
-    source += fmt::format("#include \"backend/cuda/kernels/{}.cuh\"\n", header);
+    source += formatted("#include \"backend/cuda/kernels/{}.cuh\"\n", header);
   }
-  source += fmt::format("\nusing namespace tensorweld;\n\nstruct Arguments {{\n  using Index = {};\n{}}};\n\n{}\n",
-                        is_large_ ? "int64_t" : "int", members, fmt::join(problems_, "\n"));
-  source +=
-      fmt::format("TW_KERNEL({}, {}) {}({}) {{\n  const Arguments arguments{{{}}};\n{}}}\n", launch.threads,
-                  launch.resident_blocks, name, fmt::join(declarations, ", "), fmt::join(initialisers, ", "), body);
+  source += formatted("\nusing namespace tensorweld;\n\nstruct Arguments {{\n  using Index = {};\n{}}};\n\n{}\n",
+                      is_large_ ? "int64_t" : "int", members, fmt::join(problems_, "\n"));
+  source += formatted("TW_KERNEL({}, {}) {}({}) {{\n  const Arguments arguments{{{}}};\n{}}}\n", launch.threads,
+                      launch.resident_blocks, name, fmt::join(declarations, ", "), fmt::join(initialisers, ", "), body);
 
   const int kernel = plan_->program().add_kernel(
       {std::string(name), std::move(source), {}, launch.threads, launch.shared_bytes, launch.cluster});
-  std::string detail = fmt::format("{}{}{}", tiling, tiling.empty() ? "" : ": ", fmt::join(operations_, " "));
+  std::string detail = formatted("{}{}{}", tiling, tiling.empty() ? "" : ": ", fmt::join(operations_, " "));
   plan_->plan().steps.push_back({kernel,
                                  {launch.blocks, 1, 1},
                                  std::move(arguments),

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "backend/cuda/plan_builder.h"
+#include "base/format.h"
 
 namespace tensorweld::cuda {
 
@@ -21,7 +22,7 @@ class Problem {
  public:
   template <class T>
   void constant(std::string_view name, const T& value) {
-    add(fmt::format("static constexpr {} {} = {};", std::is_same_v<T, bool> ? "bool" : "int", name, value));
+    add(formatted("static constexpr {} {} = {};", std::is_same_v<T, bool> ? "bool" : "int", name, value));
   }
   /// Adds a member, which may have several lines.
   void add(std::string_view code);

@@ -5,6 +5,7 @@
 #include "backend/cuda/epilogue.h"
 #include "backend/cuda/matmul_tiling.h"
 #include "backend/cuda/steps.h"
+#include "base/format.h"
 #include "ops/builder.h"
 
 namespace tensorweld::cuda {
@@ -61,7 +62,7 @@ std::optional<StagedInput> stage_windows(PlanBuilder& plan, Value input, const M
   staged.map.window = limits;
   // Past the last tap, the channel lies outside the image, which gives the zeros of the padded depth.
   const int64_t channels = image.back().value();
-  staged.copy = fmt::format(
+  staged.copy = formatted(
       "const int tap = least<int>(k / {0}, {1});\n"
       "  copy_pixels(address, input_map(), k - tap * {0}, row % {{0}} * {2} + {3}, row / {{0}} % {{1}} * {4} + {5}, "
       "row / {{0}} / {{1}},\n"
@@ -156,15 +157,15 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   const Size row_tiles = ceil_div(shape.rows, 64 * tiling.row_groups);
   const int width = epilogue_width(group, tiling.run);
   Problem problem;
-  problem.add(fmt::format("using Element = {};", device_type(input->dtype)));
+  problem.add(formatted("using Element = {};", device_type(input->dtype)));
   add_constants(problem, tiling);
   problem.constant("kOutputWidth", width);
   problem.constant("kEarlyVectors", tiling.early_runs * tiling.run / width);
   problem.constant("kVectorsAhead", tiling.runs_ahead * tiling.run / width);
   problem.constant("kMomentParts", moment_parts(plan, group));
   if (group.row_moments != nullptr) {
-    problem.add(fmt::format("TW_INLINE const float* row_moments() const {{ return {}; }}",
-                            kernel.pointer(plan.storage(group.row_moments).buffer, DType::Float32)));
+    problem.add(formatted("TW_INLINE const float* row_moments() const {{ return {}; }}",
+                          kernel.pointer(plan.storage(group.row_moments).buffer, DType::Float32)));
   }
   problem.constant("kIsBatched", shape.batch != 1);
   problem.constant("kSharesWeights", 2 * described.rows < described.columns);
@@ -173,15 +174,15 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
                    described.weights_are_early && row_tiles.typical() <= 4 && plan.program().weights_outgrow_l2());
   problem.constant("kWritesMoments", described.writes_moments);
   add_sizes(problem, kernel, group);
-  problem.add(fmt::format("TW_INLINE const Element* weights(Index batch) const {{ return {} + batch * {}; }}",
-                          kernel.pointer(weights, input->dtype), element_count(std::span(packed->shape).subspan(1))));
+  problem.add(formatted("TW_INLINE const Element* weights(Index batch) const {{ return {} + batch * {}; }}",
+                        kernel.pointer(weights, input->dtype), element_count(std::span(packed->shape).subspan(1))));
   if (tiling.stages_input) {
     staged->map.box = {tiling.chunk, 64 * tiling.row_groups, 1, 1};
     problem.add(
-        fmt::format("TW_INLINE const TensorMap& input_map() const {{ return {}; }}", kernel.tensor_map(staged->map)));
-    problem.add(fmt::format(
+        formatted("TW_INLINE const TensorMap& input_map() const {{ return {}; }}", kernel.tensor_map(staged->map)));
+    problem.add(formatted(
         "TW_INLINE void copy_input(int batch, int row, int k, uint32_t address, uint32_t barrier) const {{\n  {}\n}}",
-        fmt::format(fmt::runtime(staged->copy), kernel.size(staged->width), kernel.size(staged->height))));
+        formatted(fmt::runtime(staged->copy), kernel.size(staged->width), kernel.size(staged->height))));
     problem.add("struct Input {};");
   } else {
     Value padded = b.pad(input, b.scalar(0.0, input->dtype), -1, 0, tiling.padded_depth() - shape.depth);
@@ -193,16 +194,15 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
     const auto parts = static_cast<int>(shape.columns.value() / tiling.columns);
     const Buffer buffer = plan.temporary(shape.batch * shape.rows * parts * 2 * byte_size(DType::Float32));
     plan.assign(group.side_result, {buffer, false, parts});
-    problem.add(
-        fmt::format("TW_INLINE float* moments() const {{ return {}; }}", kernel.pointer(buffer, DType::Float32)));
+    problem.add(formatted("TW_INLINE float* moments() const {{ return {}; }}", kernel.pointer(buffer, DType::Float32)));
   }
 
   kernel.include("matmul");
   const Size blocks = shape.batch * row_tiles * divide_up(shape.columns.value(), tiling.columns) * tiling.cluster;
   Launch launch{blocks, tiling.threads, tiling.shared_bytes, tiling.cluster, tiling.resident_blocks};
-  kernel.finish("matmul", fmt::format("  const {} p{{arguments}};\n  Matmul(p).run();\n", kernel.add_problem(problem)),
+  kernel.finish("matmul", formatted("  const {} p{{arguments}};\n  Matmul(p).run();\n", kernel.add_problem(problem)),
                 launch,
-                fmt::format("{}x{}x{}, {}", shape.batch * shape.rows, shape.columns, shape.depth, tiling.to_string()));
+                formatted("{}x{}x{}, {}", shape.batch * shape.rows, shape.columns, shape.depth, tiling.to_string()));
 }
 
 void add_plain_matmul(PlanBuilder& plan, const Group& group) {
@@ -223,13 +223,13 @@ void add_plain_matmul(PlanBuilder& plan, const Group& group) {
   KernelWriter kernel(plan);
   kernel.describe(group);
   Problem problem;
-  problem.add(fmt::format("using Sum = {};", device_type(sum)));
+  problem.add(formatted("using Sum = {};", device_type(sum)));
   problem.constant("kRepeats", tile / kPlainTile);
   problem.constant("kLeftWidth", left_width);
   problem.constant("kRightWidth", right_width);
   problem.constant("kWidth", width);
   add_sizes(problem, kernel, group);
-  problem.add(fmt::format("TW_INLINE Index depth() const {{ return {}; }}", kernel.size(shape.depth)));
+  problem.add(formatted("TW_INLINE Index depth() const {{ return {}; }}", kernel.size(shape.depth)));
   problem.add(
       Reader(kernel, group.anchor->inputs[0], {shape.batch, shape.rows, shape.depth}, left_width).to_struct("Left"));
   problem.add(Reader(kernel, group.anchor->inputs[1], {shape.batch, shape.depth, shape.columns}, right_width)
@@ -238,9 +238,9 @@ void add_plain_matmul(PlanBuilder& plan, const Group& group) {
   kernel.include("plain_matmul");
   Launch launch{blocks(tile), 256, 4 * 16 * (tile + 4) * byte_size(sum)};
   launch.resident_blocks = 2;
-  kernel.finish(
-      "matmul_plain", fmt::format("  const {} p{{arguments}};\n  PlainMatmul(p).run();\n", kernel.add_problem(problem)),
-      launch, fmt::format("{0}x{1}x{2}, {3}x{3} tiles", shape.batch * shape.rows, shape.columns, shape.depth, tile));
+  kernel.finish("matmul_plain",
+                formatted("  const {} p{{arguments}};\n  PlainMatmul(p).run();\n", kernel.add_problem(problem)), launch,
+                formatted("{0}x{1}x{2}, {3}x{3} tiles", shape.batch * shape.rows, shape.columns, shape.depth, tile));
 }
 
 }  // namespace tensorweld::cuda

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "backend/cuda/candidates.h"
+#include "base/format.h"
 
 namespace tensorweld::cuda {
 namespace {
@@ -124,10 +125,10 @@ int MatmulTiling::inbox_bytes() const {
 }
 
 std::string MatmulTiling::to_string() const {
-  return fmt::format("{}x{} tiles, {}{}, {} rounds of {}, {} {}, {} KiB", 64 * row_groups, columns,
-                     stages_input ? "staged" : "direct",
-                     slices() > 1 ? fmt::format(", split {}x{}", cluster, depth_groups) : "", rounds, chunk, stages,
-                     weights_are_resident ? "resident" : "in a ring", shared_bytes / 1024);
+  return formatted("{}x{} tiles, {}{}, {} rounds of {}, {} {}, {} KiB", 64 * row_groups, columns,
+                   stages_input ? "staged" : "direct",
+                   slices() > 1 ? formatted(", split {}x{}", cluster, depth_groups) : "", rounds, chunk, stages,
+                   weights_are_resident ? "resident" : "in a ring", shared_bytes / 1024);
 }
 
 MatmulTiling choose_tiling(const MatmulProblem& problem, const Target& target) {

@@ -2,6 +2,7 @@
 #include "backend/cuda/candidates.h"
 #include "backend/cuda/epilogue.h"
 #include "backend/cuda/steps.h"
+#include "base/format.h"
 #include "passes/views.h"
 
 namespace tensorweld::cuda {
@@ -79,7 +80,7 @@ void add_matvec(PlanBuilder& plan, const Group& group) {
       {rows, depth / vector, shape.columns.value(), std::max(input.registers().total(), 4), width}, plan.target());
 
   Problem problem;
-  problem.add(fmt::format("using Element = {};", device_type(dtype)));
+  problem.add(formatted("using Element = {};", device_type(dtype)));
   problem.constant("kRows", rows);
   problem.constant("kDepth", depth);
   problem.constant("kLanes", t.lanes);
@@ -91,8 +92,8 @@ void add_matvec(PlanBuilder& plan, const Group& group) {
   problem.constant("kWeightsAreReadOnce", plan.program().weights_outgrow_l2());
   problem.constant("kMeasuresInput", group.row_moments != nullptr);
   add_sizes(problem, kernel, group);
-  problem.add(fmt::format("TW_INLINE const Element* weights() const {{ return {}; }}",
-                          kernel.pointer(dense_buffer(plan, weights), dtype)));
+  problem.add(formatted("TW_INLINE const Element* weights() const {{ return {}; }}",
+                        kernel.pointer(dense_buffer(plan, weights), dtype)));
   problem.add(input.to_struct("Input"));
   problem.add(Epilogue(kernel, group, width).to_struct());
 
@@ -100,10 +101,10 @@ void add_matvec(PlanBuilder& plan, const Group& group) {
   const int totals = t.threads() / std::min(t.lanes, kWarp) * static_cast<int>(rows) * (t.columns + 2);
   Launch launch{divide_up(shape.columns.value(), int64_t{t.groups} * t.columns), t.threads(), totals * 4};
   launch.resident_blocks = 2;
-  kernel.finish("matvec", fmt::format("  const {} p{{arguments}};\n  Matvec(p).run();\n", kernel.add_problem(problem)),
+  kernel.finish("matvec", formatted("  const {} p{{arguments}};\n  Matvec(p).run();\n", kernel.add_problem(problem)),
                 launch,
-                fmt::format("{}x{}x{}, {} groups of {} lanes take {} columns in {}x{} loads", rows, shape.columns,
-                            shape.depth, t.groups, t.lanes, t.columns, t.turns, t.loads));
+                formatted("{}x{}x{}, {} groups of {} lanes take {} columns in {}x{} loads", rows, shape.columns,
+                          shape.depth, t.groups, t.lanes, t.columns, t.turns, t.loads));
 }
 
 }  // namespace tensorweld::cuda

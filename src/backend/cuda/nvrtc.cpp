@@ -54,11 +54,11 @@ std::vector<fs::path> candidates(int major, std::span<const fs::path> roots) {
     if (const auto folder = environment(variable)) installations.emplace_back(*folder);
   }
   for (const fs::path& root : roots) {
-    installations.push_back(root / "nvidia" / (major == 12 ? "cuda_nvrtc" : fmt::format("cu{}", major)));
+    installations.push_back(root / "nvidia" / (major == 12 ? "cuda_nvrtc" : formatted("cu{}", major)));
   }
   if (!kIsWindows) installations.emplace_back("/usr/local/cuda");
 
-  const std::string name = kIsWindows ? fmt::format("nvrtc64_{}0_0.dll", major) : fmt::format("libnvrtc.so.{}", major);
+  const std::string name = kIsWindows ? formatted("nvrtc64_{}0_0.dll", major) : formatted("libnvrtc.so.{}", major);
   const auto folders = kIsWindows ? std::vector{"bin", "bin/x64", "bin/x86_64"} : std::vector{"lib", "lib64"};
   std::vector<fs::path> paths;
   for (const fs::path& installation : installations) {
@@ -81,7 +81,7 @@ const Nvrtc::Api& find_nvrtc(int capability) {
       try {
         const Nvrtc::Api& api = search().opened.try_emplace(path, path).first->second;
         if (std::ranges::count(api.capabilities, capability) > 0) return api;
-        problems.push_back(fmt::format("{} is version {}, which lacks sm_{}", to_utf8(path), api.version, capability));
+        problems.push_back(formatted("{} is version {}, which lacks sm_{}", to_utf8(path), api.version, capability));
       } catch (const UserError& error) {
         problems.emplace_back(error.what());
       }
@@ -108,10 +108,10 @@ Nvrtc::Api::Api(const fs::path& path) {
   int major = 0;
   int minor = 0;
   check(get_version(&major, &minor));
-  version = fmt::format("{}.{}", major, minor);
+  version = formatted("{}.{}", major, minor);
 
   // At its first compilation NVRTC opens this one by its bare name, which finds a pip package's only if already open.
-  const fs::path builtins = file.parent_path() / (kIsWindows ? fmt::format("nvrtc-builtins64_{}{}.dll", major, minor)
+  const fs::path builtins = file.parent_path() / (kIsWindows ? formatted("nvrtc-builtins64_{}{}.dll", major, minor)
                                                              : "libnvrtc-builtins.so." + version);
   if (std::error_code ignored; fs::exists(builtins, ignored)) Library{builtins};
 
@@ -129,18 +129,18 @@ void add_library_root(const fs::path& root) {
 Nvrtc::Nvrtc(int capability, BinaryFormat format) : api_(&find_nvrtc(capability)), format_(format) {
   // The suffix allows wgmma.
   const std::string architecture =
-      fmt::format("--gpu-architecture={}_{}{}", format == BinaryFormat::Ptx ? "compute" : "sm", capability,
-                  capability == 90 ? "a" : "");
+      formatted("--gpu-architecture={}_{}{}", format == BinaryFormat::Ptx ? "compute" : "sm", capability,
+                capability == 90 ? "a" : "");
   options_ = {"-std=c++20", "-default-device", architecture};
 }
 
-std::string Nvrtc::description() const { return fmt::format("NVRTC {} ({})", api_->version, to_utf8(api_->file)); }
+std::string Nvrtc::description() const { return formatted("NVRTC {} ({})", api_->version, to_utf8(api_->file)); }
 
 std::string Nvrtc::identity() const {
   // The version leaves out the patch level, so the file stands in for it.
   std::error_code ignored;
-  return fmt::format("{} {} {} {}", description(), fs::file_size(api_->file, ignored),
-                     fs::last_write_time(api_->file, ignored).time_since_epoch().count(), fmt::join(options_, " "));
+  return formatted("{} {} {} {}", description(), fs::file_size(api_->file, ignored),
+                   fs::last_write_time(api_->file, ignored).time_since_epoch().count(), fmt::join(options_, " "));
 }
 
 std::vector<std::byte> Nvrtc::compile(const std::string& name, const std::string& source,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/format.h"
+
 namespace tensorweld::cuda {
 
 ProgramBuilder::ProgramBuilder(Graph& graph, const Target& target)
@@ -38,7 +40,7 @@ int ProgramBuilder::fault(const std::string& message) {
 }
 
 int ProgramBuilder::add_kernel(Kernel kernel) {
-  const auto [entry, is_new] = kernels_.try_emplace(fmt::format("{} {}", kernel.shared_bytes, kernel.source),
+  const auto [entry, is_new] = kernels_.try_emplace(formatted("{} {}", kernel.shared_bytes, kernel.source),
                                                     static_cast<int>(program_.kernels.size()));
   if (is_new) program_.kernels.push_back(std::move(kernel));
   return entry->second;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/format.h"
+
 namespace tensorweld::webnn {
 namespace {
 
@@ -170,7 +172,7 @@ void Call::require_at_least(const Size& size, const Size& least, std::string_vie
   const Size slack = size - least;
   if (slack.max() < 0) fail("expected {} of at least {}, got {}", what, least, size);
   if (slack.min() < 0) {
-    translator_.requirements.push_back({slack, fmt::format("{} at least {} for {}", size, least, operation_.name)});
+    translator_.requirements.push_back({slack, formatted("{} at least {} for {}", size, least, operation_.name)});
   }
 }
 

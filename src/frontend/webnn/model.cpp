@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include "base/format.h"
+
 namespace tensorweld::webnn {
 
 // These are out of line because every operator's method would otherwise compile its own copies.
@@ -23,13 +25,13 @@ Argument::~Argument() = default;
 std::string Argument::to_string() const {
   if (const auto* flag = as<bool>()) return fmt::to_string(*flag);
   if (const auto* number = as<MLNumber>()) return std::visit([](auto x) { return fmt::to_string(x); }, *number);
-  if (const auto* text = as<std::string>()) return fmt::format("'{}'", *text);
+  if (const auto* text = as<std::string>()) return formatted("'{}'", *text);
   if (const auto* dimension = as<MLDimension>()) return dimension->name;
   if (const auto* operand = as<MLOperand>()) return describe(operand->descriptor());
   if (empty()) return "nothing";
   std::vector<std::string> items;
   for (const Argument& item : *as<List>()) items.push_back(item.to_string());
-  return fmt::format("[{}]", fmt::join(items, ", "));
+  return formatted("[{}]", fmt::join(items, ", "));
 }
 
 const Argument* Operation::find(std::string_view argument) const {

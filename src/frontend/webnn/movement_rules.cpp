@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/format.h"
 #include "frontend/webnn/rules.h"
 #include "ops/movement.h"
 
@@ -62,7 +63,7 @@ Value slice(Call& c) {
   const Shape sizes = c.shape("sizes");
   if (sizes.size() != starts.size()) fail("expected {} values for sizes, got {}", starts.size(), to_string(sizes));
   for (int axis = 0; axis < x->rank(); ++axis) {
-    c.require_at_least(x->dim(axis), sizes[axis] + starts[axis], fmt::format("a size along axis {}", axis));
+    c.require_at_least(x->dim(axis), sizes[axis] + starts[axis], formatted("a size along axis {}", axis));
     x = c.b.slice(x, axis, starts[axis], ceil_div(sizes[axis], strides[axis]), strides[axis]);
   }
   return x;
@@ -110,7 +111,7 @@ Value pad(Call& c) {
     } else {
       const bool reflects = mode == "reflection";
       c.require_at_least(x->dim(axis), 1 + (reflects ? std::max(before[axis], after[axis]) : 0),
-                         fmt::format("a size along axis {}", axis));
+                         formatted("a size along axis {}", axis));
       x = ops::pad_border(c.b, x, reflects ? ops::Border::Reflect : ops::Border::Edge, axis, before[axis], after[axis]);
     }
     check_shape(shape_of(x->shape));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/format.h"
 #include "frontend/webnn/rules.h"
 #include "ops/quantization.h"
 
@@ -19,8 +20,8 @@ std::string describe(const Operation& operation) {
   for (const auto& [name, argument] : operation.arguments) {
     if (argument.as<MLOperand>() != nullptr || name == "inputs") operands.push_back(name + " " + argument.to_string());
   }
-  return fmt::format("{}{}{}{}", operation.name, operation.label.empty() ? "" : " '" + operation.label + "'",
-                     operands.empty() ? "" : " of ", fmt::join(operands, ", "));
+  return formatted("{}{}{}{}", operation.name, operation.label.empty() ? "" : " '" + operation.label + "'",
+                   operands.empty() ? "" : " of ", fmt::join(operands, ", "));
 }
 
 /// The dynamic dimensions of inputs that are used for more than joining along them, as a cache that starts empty is.
@@ -90,7 +91,7 @@ void Translator::add_source(const Source& source) {
   } else if (source.bytes->size() <= kLargestLiteral) {
     value = builder.constant(dtype, stored, *source.bytes);
   } else {
-    value = graph.add_weight(fmt::format("constant_{}", source.operand.index()), dtype, stored);
+    value = graph.add_weight(formatted("constant_{}", source.operand.index()), dtype, stored);
     weights.push_back(source.bytes);
   }
   values_[source.operand.index()] =
@@ -98,7 +99,7 @@ void Translator::add_source(const Source& source) {
 }
 
 std::vector<MLOperandDescriptor> Translator::add_operation(const Operation& operation, size_t first) {
-  builder.set_layer(operation.label.empty() ? fmt::format("{}_{}", operation.name, first) : operation.label);
+  builder.set_layer(operation.label.empty() ? formatted("{}_{}", operation.name, first) : operation.label);
   try {
     const Rule& rule = rule_named(operation.name);
     check_operands(*rule.limits, operation);

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/format.h"
 #include "ir/element.h"
 
 namespace tensorweld::webnn {
@@ -28,7 +29,7 @@ std::string describe(const MLShape& shape) {
   for (const MLDimension& dimension : shape) {
     sizes.push_back(dimension.isDynamic() ? dimension.name : std::to_string(dimension.size));
   }
-  return fmt::format("[{}]", fmt::join(sizes, ", "));
+  return formatted("[{}]", fmt::join(sizes, ", "));
 }
 
 template <class T, class From>
@@ -127,7 +128,7 @@ std::vector<std::byte> bytes_of(const MLNumber& number, Type type) {
 }
 
 std::string describe(const MLOperandDescriptor& descriptor) {
-  return fmt::format("{} {}", name_of(descriptor.dataType), describe(descriptor.shape));
+  return formatted("{} {}", name_of(descriptor.dataType), describe(descriptor.shape));
 }
 
 }  // namespace tensorweld::webnn

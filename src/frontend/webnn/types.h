@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 
+#include "base/format.h"
 #include "ir/dtype.h"
 #include "ir/size.h"
 #include "tensorweld/webnn_types.h"
@@ -19,7 +20,7 @@ constexpr int64_t kMaxDimension = 0x7fffffff;
 /// Throws an `E` with a formatted message.
 template <class E = TypeError, class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw E(fmt::format(format, std::forward<Args>(args)...));
+  throw E(formatted(format, std::forward<Args>(args)...));
 }
 
 std::string_view name_of(Type type);

@@ -1,4 +1,5 @@
 // The functions of hardware.cuh against their definitions. Run on a GPU, these check the emulator's reading of them.
+#include "base/format.h"
 #include "ir/scalar_types.h"
 #include "runtime/programs.h"
 
@@ -28,7 +29,7 @@ struct Geometry {
 Floats run(const Geometry& geometry, int results, const std::string& body) {
   Program program{.signature = {.inputs = {{"x"}}, .outputs = {{"y"}}}};
   program.kernels = {kernel("probe", geometry.threads,
-                            fmt::format("const Half* x, float* y{}", geometry.map ? ", TW_BY_VALUE TensorMap map" : ""),
+                            formatted("const Half* x, float* y{}", geometry.map ? ", TW_BY_VALUE TensorMap map" : ""),
                             "const int t = thread_index(); const uint32_t base = shared_address(shared_memory());"
                             "Half* shared = reinterpret_cast<Half*>(shared_memory());" +
                                 body)};

@@ -22,11 +22,11 @@ using Space = Buffer::Space;
 
 inline Kernel kernel(const std::string& name, int threads, std::string_view parameters, std::string_view body) {
   return {.name = name,
-          .source = fmt::format(R"(#include "backend/cuda/kernels/hardware.cuh"
+          .source = formatted(R"(#include "backend/cuda/kernels/hardware.cuh"
 #include "ir/scalar_types.h"
 using namespace tensorweld;
 TW_KERNEL({}, 1) {}({}) {{ {} }})",
-                                threads, name, parameters, body),
+                              threads, name, parameters, body),
           .threads = threads};
 }
 

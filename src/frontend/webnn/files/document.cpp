@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/format.h"
 #include "frontend/webnn/recorder.h"
 #include "frontend/webnn/rules.h"
 
@@ -164,7 +165,7 @@ class Writer {
   /// A numbered one if `name` is empty.
   Place take(const std::string& name) {
     const int64_t number = std::ssize(taken_);
-    const Place place = name.empty() ? Place{fmt::format("{}{:06}", kNumbered, number), number} : Place{name};
+    const Place place = name.empty() ? Place{formatted("{}{:06}", kNumbered, number), number} : Place{name};
     if (!taken_.insert(place.name).second) {
       fail<DataError>("a graph file cannot give the name '{}' to two values", place.name);
     }

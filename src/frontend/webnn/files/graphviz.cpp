@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/format.h"
 #include "frontend/webnn/files/document.h"
 
 namespace tensorweld::webnn {
@@ -13,10 +14,10 @@ std::string to_graphviz(const Model& model) {
   // JSON's escapes for quotes, backslashes and line ends are dot's too.
   const auto add = [&](const std::string& label, std::string_view shape, std::span<const MLOperand> operands,
                        std::span<const MLOperand> results) {
-    text += fmt::format("  n{} [shape={}, label={}];\n", count, shape, json_literal(label));
+    text += formatted("  n{} [shape={}, label={}];\n", count, shape, json_literal(label));
     for (const MLOperand& operand : operands) {
-      text += fmt::format("  n{} -> n{} [label={}];\n", producers.at(operand.index()), count,
-                          json_literal(describe(operand.descriptor())));
+      text += formatted("  n{} -> n{} [label={}];\n", producers.at(operand.index()), count,
+                        json_literal(describe(operand.descriptor())));
     }
     for (const MLOperand& result : results) producers[result.index()] = count;
     ++count;

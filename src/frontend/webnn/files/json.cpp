@@ -1,6 +1,7 @@
 // The JSON syntax of a graph.
 #include "frontend/webnn/files/json.h"
 
+#include "base/format.h"
 #include "frontend/webnn/files/document.h"
 
 namespace tensorweld::webnn {
@@ -124,7 +125,7 @@ Document parse_json(std::string_view text) {
     }
     where = "nodes";
     for (const Json& value : array(json.at("nodes"))) {
-      where = fmt::format("nodes[{}]", document.nodes.size());
+      where = formatted("nodes[{}]", document.nodes.size());
       document.nodes.push_back(node_from(value, where));
     }
     for (const auto& [name, value] : members_of(json, "outputs")) {

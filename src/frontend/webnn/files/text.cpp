@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/format.h"
 #include "frontend/webnn/files/document.h"
 
 namespace tensorweld::webnn {
@@ -74,7 +75,7 @@ class Parser {
     token_ = text_.substr(start_, at_ - start_);
   }
 
-  std::string where() const { return fmt::format("line {}, column {}", line_, start_ - line_start_ + 1); }
+  std::string where() const { return formatted("line {}, column {}", line_, start_ - line_start_ + 1); }
 
   [[noreturn]] void reject(std::string_view expected) const {
     const std::string got = token_.empty() ? "the end of the file" : json_literal(std::string(token_.substr(0, 40)));
@@ -88,7 +89,7 @@ class Parser {
   }
 
   void expect(std::string_view token) {
-    if (!accept(token)) reject(fmt::format("'{}'", token));
+    if (!accept(token)) reject(formatted("'{}'", token));
   }
 
   bool at_name() const { return !token_.empty() && has(kNameCharacters, token_[0]) && !has(kDigits, token_[0]); }
@@ -115,7 +116,7 @@ class Parser {
     for (const char digit : token_) {
       value = has(kDigits, digit) && value <= most ? value * 10 + (digit - '0') : most + 1;
     }
-    if (token_.empty() || value > most) reject(fmt::format("an integer from 0 to {}", most));
+    if (token_.empty() || value > most) reject(formatted("an integer from 0 to {}", most));
     advance();
     return value;
   }
@@ -242,16 +243,16 @@ const std::string& checked_name(const std::string& name) {
 std::string print_declaration(const Document::Tensor& tensor) {
   std::vector<std::string> sizes;
   for (const MLDimension& size : tensor.descriptor.shape) {
-    sizes.push_back(size.isDynamic() ? fmt::format("dyn({}, {})", json_literal(size.name), size.size)
+    sizes.push_back(size.isDynamic() ? formatted("dyn({}, {})", json_literal(size.name), size.size)
                                      : std::to_string(size.size));
   }
-  std::string text = fmt::format("    {}: {}[{}]", checked_name(tensor.name), short_name(tensor.descriptor.dataType),
-                                 fmt::join(sizes, ", "));
+  std::string text = formatted("    {}: {}[{}]", checked_name(tensor.name), short_name(tensor.descriptor.dataType),
+                               fmt::join(sizes, ", "));
   if (tensor.weights_key) {
-    text += fmt::format(" @weights({})", json_literal(*tensor.weights_key));
+    text += formatted(" @weights({})", json_literal(*tensor.weights_key));
   } else if (tensor.bytes) {
     const std::span bytes(reinterpret_cast<const uint8_t*>(tensor.bytes->data()), tensor.bytes->size());
-    text += fmt::format(" @bytes([{}])", fmt::join(bytes, ", "));
+    text += formatted(" @bytes([{}])", fmt::join(bytes, ", "));
   }
   return text + ";\n";
 }
@@ -260,7 +261,7 @@ std::string print_declaration(const Document::Tensor& tensor) {
 
 std::string short_name(Type type) {
   const std::string_view name = name_of(type);
-  return fmt::format("{}{}", name.substr(0, type == Type::BFloat16 ? 2 : 1), name.substr(name.find_first_of(kDigits)));
+  return formatted("{}{}", name.substr(0, type == Type::BFloat16 ? 2 : 1), name.substr(name.find_first_of(kDigits)));
 }
 
 Document parse_text(std::string_view text) { return Parser(text).document(); }
@@ -275,11 +276,11 @@ std::string print_text(const Document& document) {
     std::vector<std::string> arguments = node.inputs;
     for (const auto& [name, argument] : node.options) arguments.push_back(name + "=" + json_literal(argument));
     text +=
-        fmt::format("    [{}] = {}({});\n", fmt::join(node.results, ", "), node.operation, fmt::join(arguments, ", "));
+        formatted("    [{}] = {}({});\n", fmt::join(node.results, ", "), node.operation, fmt::join(arguments, ", "));
   }
   std::vector<std::string> outputs;
   for (const Document::Output& output : document.outputs) outputs.push_back(checked_name(output.name));
-  return text + fmt::format("  }}\n  outputs {{ {}; }}\n}}\n", fmt::join(outputs, ", "));
+  return text + formatted("  }}\n  outputs {{ {}; }}\n}}\n", fmt::join(outputs, ", "));
 }
 
 }  // namespace tensorweld::webnn

@@ -9,6 +9,7 @@
 
 #include "backend/cpu/evaluate.h"
 #include "backend/cuda/compile.h"
+#include "base/format.h"
 #include "passes/passes.h"
 #include "runtime/cuda_device.h"
 
@@ -120,7 +121,7 @@ void expect_near(const cpu::Tensor& actual, const cpu::Tensor& expected, double 
     const double got = values_of(wide_actual)[i];
     const double wanted = values_of(wide_expected)[i];
     ASSERT_LE(distance(got, wanted), tolerance)
-        << fmt::format("element {} of result {} is {}, expected {}", i, result, got, wanted);
+        << formatted("element {} of result {} is {}, expected {}", i, result, got, wanted);
   }
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/format.h"
+
 namespace tensorweld {
 namespace {
 
@@ -82,7 +84,7 @@ Window Generator::any_window(Value x) {
 }
 
 Value Generator::source(DType dtype, const Shape& shape, Contents contents, int percent_weights) {
-  const std::string name = fmt::format("port{}", case_.contents.size());
+  const std::string name = formatted("port{}", case_.contents.size());
   case_.contents[name] = contents;
   const bool is_known = is_constant(shape) && contents.indexed.value_or(0).is_constant() && chance(percent_weights);
   return is_known ? case_.graph.add_weight(name, dtype, shape) : case_.graph.add_input(name, dtype, shape);

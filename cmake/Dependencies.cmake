@@ -44,6 +44,15 @@ else()
 endif()
 target_compile_definitions(tensorweld_xxhash INTERFACE XXH_INLINE_ALL)
 
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
+if(PROTOZERO_INCLUDE_DIR)
+  add_library(tensorweld_protozero INTERFACE IMPORTED)
+  target_include_directories(tensorweld_protozero INTERFACE ${PROTOZERO_INCLUDE_DIR})
+else()
+  tensorweld_download_headers(tensorweld_protozero include https://github.com/mapbox/protozero/archive/v1.7.1.tar.gz
+    27e0017d5b3ba06d646a3ec6391d5ccc8500db821be480aefd2e4ddc3de5ff99)
+endif()
+
 if(TENSORWELD_TESTS)
   set(INSTALL_GTEST OFF)
   FetchContent_Declare(GTest URL https://github.com/google/googletest/archive/v1.15.2.tar.gz

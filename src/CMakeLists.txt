@@ -1,5 +1,6 @@
 tensorweld_component(base base Threads::Threads ${CMAKE_DL_LIBS})
 tensorweld_component(ir ir tensorweld_base)
+tensorweld_component(formats formats tensorweld_ir tensorweld_protozero)
 tensorweld_component(ops ops tensorweld_ir)
 tensorweld_component(cpu backend/cpu tensorweld_base tensorweld_ir Eigen3::Eigen)
 tensorweld_component(passes passes tensorweld_ops tensorweld_cpu)

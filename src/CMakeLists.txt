@@ -1,4 +1,5 @@
 tensorweld_component(base base Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tensorweld_base PRIVATE tensorweld_xxhash)
 tensorweld_component(ir ir tensorweld_base)
 tensorweld_component(formats formats tensorweld_ir tensorweld_protozero)
 tensorweld_component(ops ops tensorweld_ir)

@@ -7,6 +7,8 @@ namespace tensorweld::python {
 
 namespace nb = nanobind;
 
+/// The keywords of `compile`.
+void bind_options(nb::module_& module);
 /// Handing an ATen program over, and compiling it.
 void bind_compiler(nb::module_& module);
 /// Calling an engine with torch tensors.

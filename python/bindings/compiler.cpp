@@ -113,13 +113,12 @@ void bind_program(nb::module_& module) {
 }
 
 Engine build(aten::Translation& translation, const Boundary& boundary,
-             const std::vector<std::pair<uintptr_t, bool>>& addresses, const Placement& placement,
-             std::optional<int> capability) {
+             const std::vector<std::pair<uintptr_t, bool>>& addresses, const BuildOptions& options) {
   std::vector<WeightData> weights;
   weights.reserve(addresses.size());
   // NOLINTNEXTLINE(performance-no-int-to-ptr): torch gives addresses as integers.
   for (const auto& [address, on_gpu] : addresses) weights.push_back({reinterpret_cast<const void*>(address), on_gpu});
-  return compile(std::move(translation.graph), boundary, weights, placement, capability);
+  return compile(std::move(translation.graph), boundary, weights, options);
 }
 
 Program lower(aten::Translation& translation, int capability, bool with_binaries) {
@@ -157,15 +156,6 @@ void bind_compiler(nb::module_& module) {
   bind_program(module);
   bind_cuda_program(module);
 
-  nb::class_<Placement>(module, "Placement")
-      .def(
-          "__init__",
-          [](Placement* self, std::string_view backend, std::optional<std::string> device, std::string_view home) {
-            new (self) Placement(choose_placement(
-                backend, device ? std::optional(Device::parse(*device)) : std::nullopt, Device::parse(home)));
-          },
-          nb::arg("backend"), nb::arg("device").none(), nb::arg("home"))
-      .def_prop_ro("device", [](const Placement& placement) { return placement.device.to_string(); });
   nb::class_<Condition>(module, "Condition").def(nb::init<Size, std::string>());
   nb::class_<Boundary>(module, "Boundary")
       .def(nb::init<std::vector<Order>, std::vector<Order>, std::vector<Condition>>());
@@ -177,8 +167,7 @@ void bind_compiler(nb::module_& module) {
       .def_ro("weight_sources", &aten::Translation::weight_sources)
       .def_ro("refusals", &aten::Translation::refusals)
       .def_ro("needs_functionalization", &aten::Translation::needs_functionalization)
-      .def("build", &build, nb::arg("boundary"), nb::arg("weights"), nb::arg("placement"), nb::arg("capability").none(),
-           ReleaseGil())
+      .def("build", &build, nb::arg("boundary"), nb::arg("weights"), nb::arg("options"), ReleaseGil())
       .def("lower", &lower, ReleaseGil())
       .def("optimized", [](aten::Translation& translation) {
         optimize(translation.graph);

@@ -46,6 +46,7 @@ NB_MODULE(_core, module) {
   module.attr("ALIGNMENT") = Engine::kAlignment;
   module.def("cuda_unavailable_reason", &cuda::unavailable_reason);
   python::bind_reports(module);
+  python::bind_options(module);
   python::bind_compiler(module);
   python::bind_caller(module);
   python::bind_webnn(module, error);

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <optional>
 #include <span>
 
 #include "compiler/interface.h"
-#include "compiler/placement.h"
+#include "compiler/options.h"
 #include "ir/graph.h"
 #include "runtime/executable.h"
 #include "tensorweld/engine.h"
@@ -19,8 +18,6 @@ struct Engine::Parts {
 };
 
 /// Optimises a front end's graph and builds it. The weights are in host memory or on the placement's device.
-/// `capability` builds the CUDA kernels that an older GPU would get.
-Engine compile(Graph graph, const Boundary& boundary, std::span<const WeightData> weights, Placement placement,
-               std::optional<int> capability = {});
+Engine compile(Graph graph, const Boundary& boundary, std::span<const WeightData> weights, const BuildOptions& options);
 
 }  // namespace tensorweld

@@ -15,16 +15,10 @@ Placement place(const MLContextOptions& options) {
   if (preference != "default" && preference != "high-performance" && preference != "low-power") {
     fail("expected the power preference default, high-performance or low-power, got '{}'", preference);
   }
-  const bool automatic = options.backend == "auto";
-  if (automatic && !options.accelerated) return {"cpu", {}, "the context was asked not to be accelerated"};
+  if (options.backend == "auto" && !options.accelerated)
+    return {"cpu", {}, "the context was asked not to be accelerated"};
   try {
-    const bool has_gpu = cuda::device_count() > 0;
-    const Device best = Device::parse(has_gpu ? "cuda" : "cpu");
-    Placement placement = choose_placement(options.backend, std::nullopt, best);
-    if (automatic && placement.device == best) {
-      placement.reason = has_gpu ? "it is the fastest device here" : cuda::unavailable_reason();
-    }
-    return placement;
+    return choose_placement(options.backend, std::nullopt);
   } catch (const Error& error) {
     throw OperationError(error.what());
   }

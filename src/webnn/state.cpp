@@ -29,7 +29,7 @@ Engine compile_model(const Model& model, const Placement& placement) {
   std::vector<WeightData> weights;
   for (const Bytes& bytes : translation.weights) weights.push_back({bytes->data(), false});
   try {
-    return compile(std::move(translation.graph), boundary, weights, placement);
+    return compile(std::move(translation.graph), boundary, weights, {placement});
   } catch (const Error& error) {
     throw OperationError(error.what());
   }

@@ -85,4 +85,4 @@ class _Runner:
         traced = replace(self._traced, stored={place: arguments[place].detach() for place in self._frozen})
         partition = Partition(traced, self._options.left_to_pytorch)
         partition.announce(self._options.allows_fallback)
-        return partition.build(self._options.placement(traced)).forward, traced.stored
+        return partition.build(self._options.for_build(traced)).forward, traced.stored

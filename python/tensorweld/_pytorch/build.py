@@ -13,10 +13,10 @@ from tensorweld._pytorch.handover import Handover
 from tensorweld._pytorch.tensors import TorchAccess
 
 
-def place(backend: str, device: Any, home: torch.device) -> _core.Placement:
+def build_options(backend: str, device: Any, home: torch.device, **keywords: Any) -> _core.BuildOptions:
     # As in torch, "cuda" alone does not mean the first GPU when the model is on another.
     wanted = None if device is None else str(home if str(device) == home.type else device)
-    return _core.Placement(backend, wanted, str(home))
+    return _core.BuildOptions(backend, wanted, str(home), **keywords)
 
 
 def _dense(tensor: Any, order: list[int], device: torch.device) -> torch.Tensor:
@@ -26,10 +26,10 @@ def _dense(tensor: Any, order: list[int], device: torch.device) -> torch.Tensor:
 
 
 def build(
-    handover: Handover, placement: _core.Placement, conditions: list[_core.Condition], capability: int | None = None
+    handover: Handover, options: _core.BuildOptions, conditions: list[_core.Condition]
 ) -> tuple[_core.Built, TorchAccess, list[torch.Tensor]]:
     """The built graph, its access to torch, and the stored tensors that it writes."""
-    target, translation, sources = torch.device(placement.device), handover.translation, handover.sources
+    target, translation, sources = torch.device(options.device), handover.translation, handover.sources
     inputs = [sources[i] for i in translation.input_sources]
     weights = [_dense(sources[i].stored, sources[i].order, target) for i in translation.weight_sources]
     if any(weight.is_cuda for weight in weights):
@@ -37,14 +37,11 @@ def build(
     built = translation.build(
         _core.Boundary([source.order for source in inputs], handover.output_orders, conditions),
         [(weight.data_ptr(), weight.is_cuda) for weight in weights],
-        placement,
-        capability,
+        options,
     )
     return built, TorchAccess(target), [source.stored for source in inputs if source.stored is not None]
 
 
-def build_engine(
-    handover: Handover, convention: Convention, placement: _core.Placement, capability: int | None = None
-) -> Engine:
-    built, access, state = build(handover, placement, handover.sizes.conditions(), capability)
+def build_engine(handover: Handover, convention: Convention, options: _core.BuildOptions) -> Engine:
+    built, access, state = build(handover, options, handover.sizes.conditions())
     return Engine(built, access, convention, state)

@@ -65,9 +65,9 @@ class Part(torch.nn.Module):
         self.handover, self._home = handover, home
         self._size_count = sum(isinstance(node.meta["val"], torch.SymInt) for node in handover.traced.placeholders)
 
-    def build(self, placement: _core.Placement) -> None:
+    def build(self, options: _core.BuildOptions) -> None:
         traced = self.handover.traced
-        built, access, _ = build(self.handover, placement, [])
+        built, access, _ = build(self.handover, options, [])
         inputs = [node.meta["val"] for i, node in enumerate(traced.placeholders) if i not in traced.stored]
         devices = [value.device if isinstance(value, torch.Tensor) else self._home for value in inputs]
         outputs = [node.meta["val"].device for node in traced.results]
@@ -102,9 +102,9 @@ class Partition:
         if self.refusals:
             warnings.warn(describe("tensorweld leaves these operators to PyTorch:", self.refusals), stacklevel=4)
 
-    def build(self, placement: _core.Placement) -> GraphModule:
+    def build(self, options: _core.BuildOptions) -> GraphModule:
         for part in self.parts:
-            part.build(placement)
+            part.build(options)
         return self.module
 
 

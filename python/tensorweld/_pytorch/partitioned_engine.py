@@ -26,7 +26,7 @@ def _step(refusal: Refusal) -> _core.Step:
 class PartitionedEngine(Engine):
     """Its C++ base is an engine that has the model's input shapes and computes nothing. That checks each call."""
 
-    def __init__(self, partition: Partition, convention: Convention, placement: _core.Placement) -> None:
+    def __init__(self, partition: Partition, convention: Convention, options: _core.BuildOptions) -> None:
         traced = partition.traced
         places = [place for place in range(len(traced.names)) if place not in traced.stored]
         examples = [traced.placeholders[places[port.leaf]].meta["val"] for port in convention.inputs]
@@ -35,14 +35,14 @@ class PartitionedEngine(Engine):
             graph.placeholder(f"input_{index}").meta["val"] = example.new_empty(example.shape, dtype=torch.bool)
         graph.output([])
         shapes = Handover(Traced(GraphModule({}, graph), [p.name for p in convention.inputs], ranges=traced.ranges))
-        built, access, _ = build(shapes, _core.Placement("cpu", None, "cpu"), shapes.sizes.conditions())
+        built, access, _ = build(shapes, _core.BuildOptions("cpu"), shapes.sizes.conditions())
         _core.Caller.__init__(self, built, access, [], [], [], False, False)
 
         self._access, self._convention = access, convention
         self._dtypes = [example.dtype for example in examples]
         self._written = [i for i, p in enumerate(convention.inputs) if places[p.leaf] in traced.mutations.values()]
         self._argument_count = len(places)
-        self._module = partition.build(placement)
+        self._module = partition.build(options)
         self._callers = [part.caller for part in partition.parts]
         self._fallback_ops = list(dict.fromkeys(refusal.operator for refusal in partition.refusals))
 

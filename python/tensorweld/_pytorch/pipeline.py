@@ -15,7 +15,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 from tensorweld import _core
 from tensorweld._engine import Engine
 from tensorweld._pytorch import decompose
-from tensorweld._pytorch.build import build_engine, place
+from tensorweld._pytorch.build import build_engine, build_options
 from tensorweld._pytorch.convention import Convention
 from tensorweld._pytorch.export import example_values, export, restore_guards
 from tensorweld._pytorch.handover import Handover
@@ -40,8 +40,8 @@ class Options:
     def allows_fallback(self) -> bool:
         return self.backend == "auto" and not self.require_full_compilation
 
-    def placement(self, traced: Traced) -> _core.Placement:
-        return place(self.backend, self.device, traced.home)
+    def for_build(self, traced: Traced) -> _core.BuildOptions:
+        return build_options(self.backend, self.device, traced.home)
 
 
 def capture(
@@ -96,11 +96,11 @@ class Compilation:
         traced, unused, self._unused = self.traced, self._unused, None
         if weights is not None:
             traced, unused = replace(traced, stored={i: weights[traced.names[i]] for i in traced.stored}), None
-        placement = self._options.placement(traced)
+        options = self._options.for_build(traced)
         if self._is_whole:
             handover = unused or Handover(traced)
             decompose.refuse(handover)
-            return build_engine(handover, self._convention, placement)
+            return build_engine(handover, self._convention, options)
         partition = Partition(traced, self._options.left_to_pytorch)
         partition.announce(self._options.allows_fallback)
-        return PartitionedEngine(partition, self._convention, placement)
+        return PartitionedEngine(partition, self._convention, options)

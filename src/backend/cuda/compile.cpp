@@ -7,10 +7,9 @@
 #include <atomic>
 
 #include "backend/cuda/device_headers.h"
-#include "backend/cuda/kernel_cache.h"
 #include "backend/cuda/lower.h"
+#include "base/cache.h"
 #include "base/error.h"
-#include "base/files.h"
 #include "base/log.h"
 #include "base/parallel.h"
 #include "runtime/cuda_device.h"
@@ -61,18 +60,19 @@ void compile_kernels(Program& program, BinaryFormat format) {
   if (program.kernels.empty()) return;
   const Nvrtc nvrtc(program.target.capability, format);
   const std::string identity = nvrtc.identity();
-  const KernelCache cache(cache_directory());
+  const Cache cache;
   std::atomic<int> compiled = 0;
   parallel_for(std::ssize(program.kernels), [&](int64_t index) {
     Kernel& kernel = program.kernels[index];
     const std::vector<Header> headers = included_headers(kernel.source);
-    const std::string key = KernelCache::key(identity, kernel.source, headers);
-    if (auto cached = cache.find(key)) {
+    CacheKey key = CacheKey().add(identity).add(kernel.source);
+    for (const Header& header : headers) key.add(header.name).add(header.text);
+    if (auto cached = cache.find("kernels", key)) {
       kernel.binary = std::move(*cached);
       return;
     }
     kernel.binary = nvrtc.compile(kernel.name, kernel.source, headers);
-    cache.store(key, kernel.binary);
+    cache.store("kernels", key, kernel.binary);
     ++compiled;
   });
   log_info("{} compiled {} kernels for sm_{}, and {} came from the cache", nvrtc.description(), compiled.load(),

@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "backend/cuda/device_headers.h"
-#include "backend/cuda/kernel_cache.h"
+#include "base/cache.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "emulator/support.h"
@@ -23,38 +23,12 @@ std::string text_of(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-std::vector<fs::path> files_in(const fs::path& folder) {
-  return {fs::directory_iterator(folder), fs::directory_iterator()};
-}
-
 TEST(DeviceHeaders, AreFoundThroughEachOtherAndOnce) {
   const std::vector<Header> available = {
       {"a.cuh", "#include \"b.cuh\"\n#include <cmath>"}, {"b.cuh", "#include \"a.cuh\""}, {"c.cuh", ""}};
   const std::vector<Header> found = included_headers("#include \"a.cuh\"\n#include \"b.cuh\"", available);
   ASSERT_EQ(found.size(), 2);
   EXPECT_EQ(found[1].name, "b.cuh");
-}
-
-TEST(KernelCache, KeysDependOnCompilerSourceAndHeaders) {
-  const auto key = [](const char* compiler, const char* source, const char* header) {
-    return KernelCache::key(compiler, source, std::array{Header{"a.cuh", header}});
-  };
-  EXPECT_EQ(key("c", "s", "h"), key("c", "s", "h"));
-  EXPECT_THAT((std::array{key("x", "s", "h"), key("c", "x", "h"), key("c", "s", "x"), key("cs", "", "h")}),
-              testing::Not(testing::Contains(key("c", "s", "h"))));
-}
-
-TEST(KernelCache, ForgetsWhatIsDamaged) {
-  const emulator::TemporaryFolder folder;
-  const KernelCache cache(folder.path());
-  const std::vector<std::byte> binary(100, std::byte{7});
-  EXPECT_EQ(cache.find("key"), std::nullopt);
-  for (const int length : {0, 50, 200}) {
-    cache.store("key", binary);
-    EXPECT_EQ(cache.find("key"), binary);
-    fs::resize_file(files_in(folder.path() / "kernels").at(0), length);
-    EXPECT_EQ(cache.find("key"), std::nullopt);
-  }
 }
 
 class Compile : public testing::Test {
@@ -82,7 +56,7 @@ extern "C" __global__ void halve(tensorweld::Half* x) { *x = tensorweld::round_t
 
 TEST_F(Compile, GivesACubinForEveryKnownTarget) {
   for (const Target& target : known_targets()) EXPECT_THAT(compile(target.capability), testing::StartsWith("\177ELF"));
-  EXPECT_EQ(files_in(folder.path() / "kernels").size(), known_targets().size());
+  EXPECT_EQ(Cache().entries().size(), known_targets().size());
 }
 
 TEST_F(Compile, TakesTheKernelsOfRandomGraphs) {
@@ -96,16 +70,21 @@ TEST_F(Compile, GivesPtxThatEndsInZero) {
   EXPECT_EQ(ptx.back(), '\0');
 }
 
-TEST_F(Compile, TakesASecondBuildFromTheCache) {
-  compile(90);
-  const std::string planted = "planted";
-  KernelCache(folder.path())
-      .store(files_in(folder.path() / "kernels").at(0).filename(), std::as_bytes(std::span(planted)));
-  EXPECT_EQ(compile(90), planted);
+TEST_F(Compile, TakesASecondBuildFromTheCacheAndMendsADamagedEntry) {
+  const std::string binary = compile(90);
+  const fs::path entry = Cache().entries().at(0).file;
+  // A rebuilt entry would be another file.
+  fs::create_hard_link(entry, folder.path() / "link");
+  EXPECT_EQ(compile(90), binary);
+  EXPECT_TRUE(fs::equivalent(entry, folder.path() / "link"));
+
+  fs::resize_file(entry, binary.size() / 2);
+  EXPECT_EQ(compile(90), binary);
+  EXPECT_GT(fs::file_size(entry), binary.size());
 }
 
 TEST_F(Compile, WorksWhenTheCacheCannotBeWritten) {
-  write_file_atomically(folder.path() / "kernels", {});
+  write_file_atomically(Cache().folder(), {});
   EXPECT_THAT(compile(90), testing::StartsWith("\177ELF"));
 }
 

@@ -9,6 +9,7 @@ enum class DType : uint8_t {
   Int8,
   UInt8,
   Int16,
+  UInt16,
   Int32,
   UInt32,
   Int64,

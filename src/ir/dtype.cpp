@@ -11,11 +11,12 @@ struct Description {
 };
 
 // In the order of DType.
-constexpr std::array<Description, 12> kDescriptions = {{
+constexpr std::array<Description, 13> kDescriptions = {{
     {"bool", 1},
     {"int8", 1},
     {"uint8", 1},
     {"int16", 2},
+    {"uint16", 2},
     {"int32", 4},
     {"uint32", 4},
     {"int64", 8},

@@ -19,6 +19,9 @@ constexpr bool is_float(DType dtype) {
   return is_narrow_float(dtype) || dtype == DType::Float32 || dtype == DType::Float64;
 }
 constexpr bool is_integer(DType dtype) { return dtype != DType::Bool && !is_float(dtype); }
+constexpr bool is_unsigned(DType dtype) {
+  return dtype == DType::UInt8 || dtype == DType::UInt16 || dtype == DType::UInt32 || dtype == DType::UInt64;
+}
 /// The type that arithmetic on `dtype` is done in.
 constexpr DType compute_type(DType dtype) { return is_narrow_float(dtype) ? DType::Float32 : dtype; }
 

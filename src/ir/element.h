@@ -17,6 +17,7 @@ auto with_element(DType dtype, const Visitor& visitor) {
     case DType::Int8: return visitor(int8_t{});
     case DType::UInt8: return visitor(uint8_t{});
     case DType::Int16: return visitor(int16_t{});
+    case DType::UInt16: return visitor(uint16_t{});
     case DType::Int32: return visitor(int32_t{});
     case DType::UInt32: return visitor(uint32_t{});
     case DType::Int64: return visitor(int64_t{});

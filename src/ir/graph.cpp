@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string_view>
+#include <utility>
 
 namespace tensorweld {
 namespace {
@@ -18,11 +19,17 @@ size_t hash_of(const Op& op, const std::vector<Value>& inputs, const Shape& shap
   return hash;
 }
 
+template <class... Ops>
+bool is_one_of(const Op& op) {
+  return (std::holds_alternative<Ops>(op) || ...);
+}
+
 Stage stage_of(const Op& op, const std::vector<Value>& inputs, const Shape& shape) {
   const auto* slice = std::get_if<op::Slice>(&op);
   const auto* pad = std::get_if<op::Pad>(&op);
-  if (std::holds_alternative<op::Input>(op) || std::holds_alternative<op::SizeValue>(op) || !is_constant(shape) ||
-      (slice != nullptr && !slice->start.is_constant()) || (pad != nullptr && !pad->before.is_constant())) {
+  if (is_one_of<op::Input, op::SizeValue, op::ReadSize, op::Require, op::If, op::While, op::Custom>(op) ||
+      !is_constant(shape) || (slice != nullptr && !slice->start.is_constant()) ||
+      (pad != nullptr && !pad->before.is_constant())) {
     return Stage::Call;
   }
   Stage stage = std::holds_alternative<op::Weight>(op) ? Stage::Load : Stage::Compile;
@@ -38,6 +45,13 @@ std::vector<Port> ports_of(const std::vector<Graph::Named>& values) {
 }
 
 }  // namespace
+
+std::span<const Port> Node::results() const {
+  if (const auto* branch = as<op::If>()) return branch->results;
+  if (const auto* loop = as<op::While>()) return loop->results;
+  if (const auto* custom = as<op::Custom>()) return custom->results;
+  return {};
+}
 
 Value Graph::add_input(std::string name, DType dtype, Shape shape) {
   Value value = add(op::Input{static_cast<int>(inputs_.size())}, {}, dtype, std::move(shape), name);
@@ -63,6 +77,14 @@ Value Graph::add(Op op, std::vector<Value> inputs, DType dtype, Shape shape, std
   nodes_.push_back(storage_.back().get());
   by_hash_.emplace(hash, nodes_.back());
   return nodes_.back();
+}
+
+Size Graph::add_size(int64_t min, int64_t max, int64_t typical) {
+  return Size::symbol("data#" + std::to_string(added_sizes_++), min, max, std::clamp(typical, min, std::max(min, max)));
+}
+
+bool Graph::owns(Value value) const {
+  return value != nullptr && std::cmp_less(value->id, nodes_.size()) && nodes_[value->id] == value;
 }
 
 std::vector<Value> Graph::results() const {

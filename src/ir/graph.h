@@ -42,6 +42,9 @@ struct Node {
   bool is(Function function) const { return is<op::Map>() && as<op::Map>()->function == function; }
   bool is_view() const { return is<op::Reshape, op::Transpose, op::Broadcast, op::Slice>(); }
   bool is_elementwise() const { return is<op::Map, op::Cast>(); }
+  bool is_control() const { return is<op::ReadSize, op::Require, op::If, op::While>(); }
+  /// Of an If, While or Custom. Any other node has none.
+  std::span<const Port> results() const;
 
   int rank() const { return static_cast<int>(shape.size()); }
   /// A negative axis counts from the end.
@@ -69,7 +72,10 @@ class Graph {
   void add_update(Value input, Value value) { updates_.push_back({input, value}); }
   /// Appends a node without checking it, or returns the equal node that exists. ops::Builder is the checked way.
   Value add(Op op, std::vector<Value> inputs, DType dtype, Shape shape, std::string layer = {});
+  /// A named size that is new to this graph and its subgraphs.
+  Size add_size(int64_t min, int64_t max, int64_t typical);
 
+  bool owns(Value value) const;
   const std::vector<Value>& nodes() const { return nodes_; }
   const std::vector<Named>& inputs() const { return inputs_; }
   const std::vector<Named>& weights() const { return weights_; }
@@ -85,9 +91,10 @@ class Graph {
   std::unordered_multimap<size_t, Value> by_hash_;
   std::vector<Named> inputs_, weights_, outputs_;
   std::vector<Update> updates_;
+  int added_sizes_ = 0;
 };
 
-/// Who uses each node, counting only nodes that a result depends on.
+/// Who uses each node, counting only control nodes and nodes that they or a result depend on.
 class Uses {
  public:
   explicit Uses(const Graph& graph);
@@ -95,7 +102,7 @@ class Uses {
   /// Each user once, in graph order.
   const std::vector<Value>& users(Value value) const { return users_[value->id]; }
   bool is_result(Value value) const { return is_result_[value->id]; }
-  bool is_live(Value value) const { return is_result(value) || !users(value).empty(); }
+  bool is_live(Value value) const { return is_result(value) || !users(value).empty() || value->is_control(); }
   bool has_one_use(Value value) const { return !is_result(value) && users(value).size() == 1; }
 
  private:

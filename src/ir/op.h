@@ -4,15 +4,21 @@
 // end may keep a 16-bit float result in float32, except the result of a Cast.
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "ir/function.h"
-#include "ir/size.h"
+#include "ir/signature.h"
 
 namespace tensorweld {
+
+class Graph;
+/// A branch or a loop's body. It has no weights and no updates, and knows the named sizes of the graph around it.
+using Subgraph = std::shared_ptr<const Graph>;
 
 enum class Reduction : uint8_t { Sum, Product, Min, Max };
 
@@ -149,6 +155,83 @@ struct WindowReduce {
   bool operator==(const WindowReduce&) const = default;
 };
 
+// Operations in which order matters
+
+/// (x). The running reduction along `axis`, which includes each element itself. It accumulates in the compute type.
+struct Scan {
+  Reduction reduction;
+  int axis;
+  bool operator==(const Scan&) const = default;
+};
+/// (x) -> int64. The positions along `axis` of x's elements in stable sorted order, in which NaN is the largest value.
+/// The result may be shorter along `axis`, and then has only the first.
+struct Sort {
+  int axis;
+  bool descending;
+  bool operator==(const Sort&) const = default;
+};
+/// (boxes [R, N, 4] float32, labels [R, N] int32, threshold [] float32) -> [R, K] int64
+///
+/// Goes through each row's boxes (x0, y0, x1, y1) in order, and keeps one unless its label is negative or its
+/// intersection over union with a kept box of its label is above the threshold. Gives the positions of the first K that
+/// it keeps, and -1 after the last.
+struct Suppress {
+  bool operator==(const Suppress&) const = default;
+};
+
+// Control. A graph is cut into segments at these (passes/segments.h), so no other pass and no back end meets them.
+// A named size that first appears in one of them is known from there on.
+
+/// (x, int64 of rank 0) -> x. The named `size` takes x's value, which is an error outside its range.
+struct ReadSize {
+  Size size;
+  bool operator==(const ReadSize&) const = default;
+};
+/// (). An error where `holds` is 0.
+struct Require {
+  Size holds;
+  std::string message;
+  bool operator==(const Require&) const = default;
+};
+/// (condition, the inputs of `then`..., those of `otherwise`...) -> the outputs of the one that the condition chooses
+struct If {
+  Subgraph then, otherwise;
+  std::vector<Port> results;
+  bool operator==(const If&) const = default;
+};
+/// (condition, carried..., others...) -> (carried..., stacked...)
+///
+/// Runs `body`: (index, carried..., others...) -> (condition, carried..., stacked...) while the condition holds, and at
+/// most `limit` times. A carried value whose shape changes has named sizes in the body's input, and the same in its
+/// result. A stacked result has a new first axis, with an element for each iteration.
+struct While {
+  Subgraph body;
+  int carried;
+  std::optional<Size> limit;
+  std::vector<Port> results;
+  bool operator==(const While&) const = default;
+};
+
+// Several results
+
+/// (x...) -> what a user's CUDA kernel writes. It takes pointers to the operands and the results, then the scalars.
+struct Custom {
+  std::string kernel;  ///< The name of a `__global__` function of `source`.
+  std::string source;
+  std::array<Size, 3> grid;
+  int threads;
+  int shared_bytes;
+  std::vector<std::variant<Size, double>> scalars;
+  std::vector<Port> results;
+  bool operator==(const Custom&) const = default;
+};
+/// (an If, While or Custom) -> one of its `results`. Those nodes, and Require, have no value: they pass for a bool of
+/// rank 0.
+struct Result {
+  int index;
+  bool operator==(const Result&) const = default;
+};
+
 // Composites: ops/composites.h expands each into the above.
 
 /// (x)
@@ -185,6 +268,7 @@ struct Attention {
 using Op = std::variant<op::Input, op::Weight, op::Constant, op::Iota, op::SizeValue, op::Map, op::Cast, op::Reshape,
                         op::Transpose, op::Broadcast, op::Slice, op::Concat, op::Pad, op::Unfold, op::Gather,
                         op::Scatter, op::Reduce, op::MatMul, op::Convolution, op::WindowReduce, op::Softmax,
-                        op::Normalize, op::Moments, op::Attention>;
+                        op::Normalize, op::Moments, op::Attention, op::Scan, op::Sort, op::Suppress, op::ReadSize,
+                        op::Require, op::If, op::While, op::Custom, op::Result>;
 
 }  // namespace tensorweld

@@ -11,9 +11,10 @@ namespace {
 
 // In the order of Op.
 constexpr auto kOpNames = std::to_array<std::string_view>(
-    {"input",     "weight",    "constant",    "iota",          "size",    "map",       "cast",    "reshape",
-     "transpose", "broadcast", "slice",       "concat",        "pad",     "unfold",    "gather",  "scatter",
-     "reduce",    "matmul",    "convolution", "window_reduce", "softmax", "normalize", "moments", "attention"});
+    {"input",       "weight",        "constant", "iota",      "size",    "map",       "cast",    "reshape", "transpose",
+     "broadcast",   "slice",         "concat",   "pad",       "unfold",  "gather",    "scatter", "reduce",  "matmul",
+     "convolution", "window_reduce", "softmax",  "normalize", "moments", "attention", "scan",    "sort",    "suppress",
+     "read_size",   "require",       "if",       "while",     "custom",  "result"});
 static_assert(kOpNames.size() == std::variant_size_v<Op>);
 
 std::string_view text_of(Reduction reduction) {
@@ -36,6 +37,16 @@ std::string text_of(const op::Constant& constant) {
   return text;
 }
 
+/// Indented, on lines of its own.
+std::string text_of(const Subgraph& graph) {
+  std::string text = "{\n";
+  for (const char character : to_string(*graph)) {
+    if (text.back() == '\n') text += "  ";
+    text += character;
+  }
+  return text + "}";
+}
+
 /// Attributes of one name mean the same in every operation that has them.
 template <class T>
 std::string attributes_of(const T& op) {
@@ -55,6 +66,12 @@ std::string attributes_of(const T& op) {
   if constexpr (requires { op.combine; }) text += op.combine ? formatted(" {}", text_of(*op.combine)) : "";
   if constexpr (requires { op.epsilon; }) text += formatted(" epsilon={} centred={}", op.epsilon, op.centred);
   if constexpr (requires { op.causal; }) text += formatted(" scale={} causal={}", op.scale, op.causal);
+  if constexpr (requires { op.descending; }) text += op.descending ? " descending" : "";
+  if constexpr (requires { op.holds; }) text += formatted(" {}", op.holds);
+  if constexpr (requires { op.then; }) text += formatted(" {} else {}", text_of(op.then), text_of(op.otherwise));
+  if constexpr (requires { op.limit; }) text += op.limit ? formatted(" limit={}", *op.limit) : "";
+  if constexpr (requires { op.body; }) text += formatted(" carried={} {}", op.carried, text_of(op.body));
+  if constexpr (requires { op.kernel; }) text += formatted(" {}", op.kernel);
   return text;
 }
 

@@ -405,6 +405,10 @@ Size max(const Size& a, const Size& b) {
   return SizeAlgebra::binary(Kind::Max, "max", a, b, {std::max(a.min(), b.min()), std::max(a.max(), b.max())});
 }
 
+Size is_less(const Size& a, const Size& b) { return min(max(b - a, 0), 1); }
+
+Size is_equal(const Size& a, const Size& b) { return max(1 - is_less(a, b) - is_less(b, a), 0); }
+
 std::optional<Size> exact_div(const Size& a, const Size& b) {
   if (b == 0) return std::nullopt;
   // Long division. Graded order makes the leading term of a product the product of the leading terms.

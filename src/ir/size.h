@@ -85,6 +85,9 @@ Size floor_mod(const Size& a, const Size& b);
 Size ceil_div(const Size& a, const Size& b);
 Size min(const Size& a, const Size& b);
 Size max(const Size& a, const Size& b);
+/// 1 where the relation holds, and 0 elsewhere.
+Size is_less(const Size& a, const Size& b);
+Size is_equal(const Size& a, const Size& b);
 /// `a / b` where the division is exact as polynomials.
 std::optional<Size> exact_div(const Size& a, const Size& b);
 

@@ -8,8 +8,25 @@
 namespace tensorweld {
 namespace {
 
-bool owns(const Graph& graph, Value value) {
-  return value != nullptr && std::cmp_less(value->id, graph.nodes().size()) && graph.nodes()[value->id] == value;
+bool is_scalar(Value x, DType dtype) { return x->dtype == dtype && x->rank() == 0; }
+
+/// Whether the two have one dtype and, but for `extra` axes of `port`, one rank.
+bool resembles(const Port& port, Value x, int extra = 0) {
+  return port.dtype == x->dtype && std::ssize(port.shape) == x->rank() + extra;
+}
+
+/// Whether `operands` fit the last inputs of `graph`.
+bool feeds(const Graph& graph, std::span<const Value> operands) {
+  return operands.size() <= graph.inputs().size() &&
+         std::ranges::equal(std::span(graph.inputs()).last(operands.size()), operands, [](const auto& input, Value x) {
+           return input.value->dtype == x->dtype && input.value->shape == x->shape;
+         });
+}
+
+bool is_closed(const Subgraph& graph) {
+  if (graph == nullptr) return false;
+  verify(*graph);
+  return graph->weights().empty() && graph->updates().empty();
 }
 
 /// A visitor of a node's operation that says whether the node is well formed.
@@ -101,6 +118,57 @@ class NodeCheck {
     return takes(1) && slides(op.window) && node_.rank() == in_[0]->rank() && node_.dim(-1) == in_[0]->dim(-1);
   }
 
+  bool operator()(const op::Scan& op) const { return takes(1) && is_like(in_[0]) && has_axis(op.axis); }
+  bool operator()(const op::Sort& op) const {
+    return in_.size() == 1 && node_.dtype == DType::Int64 && agrees_off(in_[0], op.axis) &&
+           (node_.dim(op.axis) - in_[0]->dim(op.axis)).min() <= 0;
+  }
+  bool operator()(const op::Suppress& /*op*/) const {
+    return in_.size() == 3 && node_.dtype == DType::Int64 && node_.rank() == 2 && agrees_off(in_[1], 1) &&
+           in_[0]->dtype == DType::Float32 && in_[0]->shape == Shape{node_.dim(0), in_[1]->dim(1), 4} &&
+           in_[1]->dtype == DType::Int32 && is_scalar(in_[2], DType::Float32);
+  }
+
+  bool operator()(const op::ReadSize& op) const {
+    return takes(1) && is_scalar(in_[0], DType::Int64) && op.size.symbols() == Shape{op.size};
+  }
+  bool operator()(const op::Require& /*op*/) const { return in_.empty(); }
+  bool operator()(const op::If& op) const {
+    if (!is_closed(op.then) || !is_closed(op.otherwise)) return false;
+    const size_t first = op.then->inputs().size();
+    const auto gives_results = [&](const Graph& graph) {
+      return std::ranges::equal(op.results, graph.results(),
+                                [](const Port& port, Value x) { return resembles(port, x); });
+    };
+    return in_.size() == 1 + first + op.otherwise->inputs().size() && is_scalar(in_[0], DType::Bool) &&
+           feeds(*op.then, std::span(in_).subspan(1, first)) &&
+           feeds(*op.otherwise, std::span(in_).subspan(1 + first)) && gives_results(*op.then) &&
+           gives_results(*op.otherwise);
+  }
+  bool operator()(const op::While& op) const {
+    if (!is_closed(op.body) || op.carried < 0 || op.carried >= std::ssize(in_)) return false;
+    const std::vector<Graph::Named>& inputs = op.body->inputs();
+    const std::vector<Value> outputs = op.body->results();
+    if (inputs.size() != in_.size() || outputs.size() != 1 + op.results.size() || op.carried >= std::ssize(outputs)) {
+      return false;
+    }
+    for (int i = 0; i < std::ssize(op.results); ++i) {
+      const Port& result = op.results[i];
+      if (!resembles(result, outputs[1 + i], i < op.carried ? 0 : 1)) return false;
+      if (i >= op.carried) continue;
+      Value input = inputs[1 + i].value;
+      if (!resembles(result, in_[1 + i]) || input->dtype != result.dtype || input->shape != result.shape) return false;
+    }
+    return is_scalar(in_[0], DType::Bool) && is_scalar(outputs[0], DType::Bool) &&
+           is_scalar(inputs[0].value, DType::Int64) && feeds(*op.body, std::span(in_).subspan(1 + op.carried));
+  }
+  bool operator()(const op::Custom& op) const { return !op.results.empty() && op.threads > 0 && op.shared_bytes >= 0; }
+  bool operator()(const op::Result& op) const {
+    if (in_.size() != 1 || op.index < 0 || op.index >= std::ssize(in_[0]->results())) return false;
+    const Port& port = in_[0]->results()[op.index];
+    return port.dtype == node_.dtype && port.shape == node_.shape;
+  }
+
   bool operator()(const op::Softmax& op) const { return takes(1) && is_like(in_[0]) && has_axis(op.axis); }
   bool operator()(const op::Normalize& /*op*/) const {
     const auto is_per_channel = [&](Value x) {
@@ -162,7 +230,7 @@ class NodeCheck {
 
 void verify(const Graph& graph) {
   for (Value node : graph.nodes()) {
-    if (!std::ranges::all_of(node->inputs, [&](Value input) { return owns(graph, input); })) {
+    if (!std::ranges::all_of(node->inputs, [&](Value input) { return graph.owns(input); })) {
       throw InternalError("{} %{} in '{}' has an operand from outside its graph", name_of(*node), node->id,
                           node->layer);
     }
@@ -172,11 +240,10 @@ void verify(const Graph& graph) {
     throw InternalError("malformed node {}{}", to_string(*node), operands);
   }
   for (Value result : graph.results()) {
-    if (!owns(graph, result)) throw InternalError("a result comes from outside its graph");
+    if (!graph.owns(result)) throw InternalError("a result comes from outside its graph");
   }
   for (const auto& [input, value] : graph.updates()) {
-    if (!owns(graph, input) || !input->is<op::Input>() || input->dtype != value->dtype ||
-        input->shape != value->shape) {
+    if (!graph.owns(input) || !input->is<op::Input>() || input->dtype != value->dtype || input->shape != value->shape) {
       throw InternalError("the update by {} does not fit an input", to_string(*value));
     }
   }

@@ -153,4 +153,33 @@ Value Builder::attention(Value q, Value k, Value v, Value mask, double scale, bo
               {q->dim(0), q->dim(1), q->dim(2), v->dim(3)});
 }
 
+Value Builder::scan(Reduction reduction, Value x, int axis) {
+  axis = checked_axis("scan", axis, x->rank());
+  if (x->dtype == DType::Bool && (reduction == Reduction::Sum || reduction == Reduction::Product)) {
+    throw UserError("scan: expected an integer or floating-point dtype, got bool");
+  }
+  return x->dim(axis).max() <= 1 ? x : emit(op::Scan{reduction, axis}, {x}, x->dtype, x->shape);
+}
+
+Value Builder::sort(Value x, int axis, bool descending, const Size& count) {
+  axis = checked_axis("sort", axis, x->rank());
+  if (count.max() < 0 || (count - x->dim(axis)).min() > 0) {
+    throw UserError("sort: expected to take 0 to {} elements, got {}", x->dim(axis), count);
+  }
+  Shape shape = x->shape;
+  shape[axis] = count;
+  return emit(op::Sort{axis, descending}, {x}, DType::Int64, std::move(shape));
+}
+
+Value Builder::suppress(Value boxes, Value labels, Value threshold, const Size& most) {
+  if (boxes->rank() != 3 || boxes->dim(2) != 4 || !is_integer(labels->dtype) || threshold->elements() != 1) {
+    throw UserError("suppress: expected boxes [R, N, 4], integer labels and one threshold, got {}, {} and {}",
+                    to_string(boxes->shape), labels->dtype, to_string(threshold->shape));
+  }
+  return emit(op::Suppress{},
+              {cast(boxes, DType::Float32), broadcast(cast(labels, DType::Int32), {boxes->dim(0), boxes->dim(1)}),
+               cast(reshape(threshold, {}), DType::Float32)},
+              DType::Int64, {boxes->dim(0), most});
+}
+
 }  // namespace tensorweld

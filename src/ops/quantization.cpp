@@ -22,9 +22,8 @@ DType exact_type(DType dtype) { return byte_size(dtype) < 4 ? DType::Float32 : D
 }  // namespace
 
 Value quantize(Builder& b, Value x, Value scale, Value zero_point, DType dtype, int bits) {
-  const bool is_signed = dtype != DType::UInt8 && dtype != DType::UInt32;
   const auto levels = static_cast<double>(int64_t{1} << bits);
-  const double lowest = is_signed ? -levels / 2 : 0;
+  const double lowest = is_unsigned(dtype) ? 0 : -levels / 2;
   Formula level = (Formula(b, x).widened() / per_element(b, scale, x).widened()).apply(Function::Round);
   // Adding the zero point must not overflow.
   if (is_integer(exact_type(dtype))) level = level.at_least(-levels).at_most(levels).to(exact_type(dtype));

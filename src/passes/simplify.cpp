@@ -13,8 +13,7 @@ namespace {
 /// Whether a cast of `from` to `to` keeps every value, so that a second cast may as well start from `from`.
 bool is_widening(DType from, DType to) {
   if (from == DType::Bool) return true;
-  const bool to_is_unsigned = to == DType::UInt32 || to == DType::UInt64;
-  return is_float(from) == is_float(to) && byte_size(from) < byte_size(to) && !to_is_unsigned;
+  return is_float(from) == is_float(to) && byte_size(from) < byte_size(to) && !is_unsigned(to);
 }
 
 Value cast(Builder& b, Value x, DType dtype) {

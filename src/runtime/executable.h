@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,12 +18,18 @@ struct WeightData {
   bool on_gpu;
 };
 
+/// Gives the memory for the output of that index, once its shape is known. It is written on the call's stream.
+using OutputAllocator = std::function<void*(size_t index, std::span<const int64_t> shape)>;
+
 /// One call. Tensors are dense, in the order of the signature, in the memory of the executable's device.
 struct Call {
   std::span<void* const> inputs;
   std::span<void* const> outputs;
   const Bindings& sizes;
   void* stream;  ///< A CUstream. The CPU ignores it.
+  /// Called once, on the caller's thread, for each output whose shape depends on data (Signature::depends_on_data).
+  /// Such an output's entry in `outputs` is not used.
+  const OutputAllocator* allocate = nullptr;
 };
 
 struct StepSummary {

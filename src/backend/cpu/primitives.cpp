@@ -5,6 +5,7 @@
 
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/movement.h"
+#include "backend/cpu/ordered.h"
 #include "backend/cpu/products.h"
 #include "backend/cpu/reduce.h"
 #include "base/error.h"
@@ -85,9 +86,20 @@ struct Evaluator {
     return reduce(op.reduction, patches(op.window, identity(op.reduction, node.dtype)), window_axes).reshape(shape);
   }
 
+  Tensor operator()(const op::Scan& op) const { return scan(op.reduction, operands[0], op.axis); }
+  Tensor operator()(const op::Sort& op) const { return sort(operands[0], op.axis, op.descending, shape[op.axis]); }
+  Tensor operator()(const op::Suppress& /*op*/) const {
+    return suppress(operands[0], operands[1], *operands[2].data<float>(), shape[1]);
+  }
+
+  Tensor operator()(const op::Custom& op) const {
+    throw UserError("layer '{}' is the CUDA kernel '{}', which only the cuda back end runs", node.layer, op.kernel);
+  }
+
   template <class Other>
   Tensor operator()(const Other& /*op*/) const {
-    throw InternalError("the CPU evaluator met an input, a weight or a composite in layer '{}'", node.layer);
+    throw InternalError("the CPU evaluator met an input, a weight, a composite or control flow in layer '{}'",
+                        node.layer);
   }
 
   Tensor patches(const Window& window, const Tensor& fill) const {

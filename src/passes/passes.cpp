@@ -35,6 +35,7 @@ void optimize(Graph& graph) {
   // A normalisation over an image's channels is along the last axis only now.
   run("recognize_composites", recognize_composites);
   run("recognize_attention", recognize_attention);
+  run("group_heads", group_heads);
   run("fold_scales", fold_scales);
   run("hoist_slices", hoist_slices);
   run("merge_parallel_matmuls", merge_parallel_matmuls);

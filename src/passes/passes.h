@@ -22,6 +22,8 @@ class PassRunner {
 Graph recognize_composites(const Graph& graph);
 /// Finds attention around a Softmax. A query that sees no key then gives zeros, where the spelled-out form gives NaN.
 Graph recognize_attention(const Graph& graph);
+/// Lets attention read the heads of keys and values that several queries share, in place of copies of them.
+Graph group_heads(const Graph& graph);
 /// Spells out each composite that `keep` declines.
 Graph expand_composites(const Graph& graph, const std::function<bool(const Node&)>& keep);
 /// Evaluates what depends on constants alone, where the result is small.

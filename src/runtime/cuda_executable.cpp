@@ -1,6 +1,8 @@
 #include "runtime/cuda_executable.h"
 
+#include <mutex>
 #include <optional>
+#include <shared_mutex>
 
 #include "base/environment.h"
 #include "base/error.h"
@@ -26,6 +28,7 @@ class CudaExecutable final : public Executable {
   }
 
   void run(const Call& call) override {
+    const std::shared_lock lock(weights_mutex_);
     require_all_tensors(call);
     program_->throw_if_faulted();
     const ContextScope context(context_);
@@ -40,6 +43,7 @@ class CudaExecutable final : public Executable {
   }
 
   ExecutableSummary summary() const override {
+    const std::shared_lock lock(weights_mutex_);
     Bindings typical;
     for (const Size& symbol : program_->symbols()) typical[symbol.to_string()] = symbol.typical();
     ExecutableSummary summary{.device = device_name(program_->device()),
@@ -50,18 +54,41 @@ class CudaExecutable final : public Executable {
   }
 
   std::vector<double> profile(const Call& call) override {
+    std::shared_lock lock(weights_mutex_);
     require_all_tensors(call);
     synchronize();
     const ContextScope context(context_);
     std::vector<double> times = time_steps(*program_, call);
     program_->take_fault();  // Repeated runs can drive state out of range. Only the real call counts.
+    lock.unlock();
     run(call);
     synchronize();
     return times;
   }
 
+  bool refit(std::span<const WeightData> weights) override {
+    const std::unique_lock lock(weights_mutex_);
+    const ContextScope context(context_);
+    const RelaxedCaptureScope relaxed;
+    synchronize();
+    if (!program_->can_overwrite_with(weights)) arenas_.emplace(*program_);
+    program_->prepare(weights);
+    return true;
+  }
+
+  bool release() override {
+    const std::unique_lock lock(weights_mutex_);
+    const ContextScope context(context_);
+    const RelaxedCaptureScope relaxed;
+    driver().synchronize_context();
+    arenas_.emplace(*program_);
+    program_->release_weights();
+    return true;
+  }
+
  private:
   void require_all_tensors(const Call& call) const {
+    if (!program_->has_weights()) throw UserError("the engine has given its weights back; refit it first");
     const Signature& signature = program_->signature();
     if (call.inputs.size() != signature.inputs.size() || call.outputs.size() != signature.outputs.size()) {
       throw UserError("expected {} inputs and {} outputs, got {} and {}", signature.inputs.size(),
@@ -70,6 +97,7 @@ class CudaExecutable final : public Executable {
   }
 
   Context context_;
+  mutable std::shared_mutex weights_mutex_;  ///< A call shares it while it is being queued.
   // Optional only so that the destructor can release them while the context is current.
   std::optional<LoadedProgram> program_;
   std::optional<ArenaPool> arenas_;

@@ -16,6 +16,9 @@ constexpr size_t kTensorAlignment = 16;
 struct WeightData {
   const void* data;
   bool on_gpu;
+  /// If not 0, it names these very values, so executables may share what they prepare from them. On a GPU the caller
+  /// then keeps them until the next refit or release, and the executable may read them in place.
+  uint64_t stamp = 0;
 };
 
 /// Gives the memory for the output of that index, once its shape is known. It is written on the call's stream.
@@ -57,6 +60,11 @@ class Executable {
   virtual ExecutableSummary summary() const = 0;
   /// Runs a call and waits. Gives the microseconds that each step of the summary adds to it.
   virtual std::vector<double> profile(const Call& call) = 0;
+
+  /// Takes other values for the weights. Each call sees all of the old ones or all of the new. False if it cannot.
+  virtual bool refit(std::span<const WeightData> /*weights*/) { return false; }
+  /// Waits for all calls and gives back its GPU memory, so that it cannot run until it is refitted. False if it cannot.
+  virtual bool release() { return false; }
 };
 
 }  // namespace tensorweld

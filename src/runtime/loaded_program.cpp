@@ -54,17 +54,12 @@ LoadedProgram::LoadedProgram(Program program, std::span<const WeightData> weight
       dependent_launch_(options.dependent_launch && program_.target.capability >= kFirstCapabilityWithDependentLaunch &&
                         driver_version() >= kFirstDriverWithDependentLaunchInGraphs),
       symbols_(symbols_of(program_.call)) {
-  if (weights.size() != signature().weights.size()) {
-    throw UserError("expected {} weights, got {}", signature().weights.size(), weights.size());
-  }
   const RelaxedCaptureScope relaxed;
   load_kernels();
   map_fault_flag();
+  // We cannot know on which stream the caller is still writing them.
+  if (std::ranges::any_of(weights, &WeightData::on_gpu)) driver().synchronize_context();
   prepare(weights);
-  throw_if_faulted();
-  program_.kernels.clear();
-  program_.constants.clear();
-  program_.preparation = {};
 }
 
 void LoadedProgram::load_kernels() {
@@ -95,24 +90,78 @@ int64_t LoadedProgram::bytes_of(Buffer buffer) const {
   }
 }
 
-void LoadedProgram::prepare(std::span<const WeightData> weights) {
-  const Driver& api = driver();
-  // We cannot know on which stream the caller is still writing them.
-  if (std::ranges::any_of(weights, &WeightData::on_gpu)) api.synchronize_context();
+bool LoadedProgram::can_overwrite_with(std::span<const WeightData> weights) const {
+  return has_weights() && !is_shared_ && std::ranges::none_of(weights, &WeightData::stamp);
+}
 
-  std::vector<Allocation> kept;
+void LoadedProgram::release_weights() {
+  resident_.reset();
+  borrowed_.clear();
+}
+
+void LoadedProgram::prepare(std::span<const WeightData> weights) {
+  if (weights.size() != signature().weights.size()) {
+    throw UserError("expected {} weights, got {}", signature().weights.size(), weights.size());
+  }
+  if (can_overwrite_with(weights)) return run_preparation(weights, resident_buffers());
+
+  release_weights();
+  const std::map<Buffer, Recipe> recipes = recipes_of(program_, weights);
+  is_shared_ = !recipes.empty();
+  try {
+    const std::vector<Allocation> kept = place_resident_buffers(weights, recipes);
+    run_preparation(weights, kept);
+    if (!is_shared_) return;
+    std::map<Recipe, SharedBuffer> finished;
+    for (const Allocation& allocation : kept) {
+      const auto offset = static_cast<int64_t>(addresses_.at(allocation.buffer) - address_of(resident_->data()));
+      finished[recipes.at(allocation.buffer)] = {resident_, offset};
+    }
+    share(device_, finished);
+  } catch (...) {
+    release_weights();
+    throw;
+  }
+}
+
+std::vector<Allocation> LoadedProgram::resident_buffers() const {
+  std::vector<Allocation> buffers;
   for (const auto& [buffer, lifetime] : lifetimes(program_.call)) {
     if (buffer.space == Space::Weight || buffer.space == Space::Constant || buffer.space == Space::Prepared) {
-      kept.push_back({buffer, bytes_of(buffer), lifetime});
+      buffers.push_back({buffer, bytes_of(buffer), lifetime});
     }
   }
-  const MemoryLayout resident_layout = lay_out(kept, /*reuse=*/false);
-  resident_ = DeviceMemory(device_, resident_layout.bytes);
-  add_addresses(addresses_, resident_layout, resident_);
+  return buffers;
+}
+
+std::vector<Allocation> LoadedProgram::place_resident_buffers(std::span<const WeightData> weights,
+                                                              const std::map<Buffer, Recipe>& recipes) {
+  std::vector<Allocation> own;
+  for (const Allocation& allocation : resident_buffers()) {
+    const Buffer buffer = allocation.buffer;
+    if (is_shared_ && buffer.space == Space::Weight && weights[buffer.index].on_gpu) {
+      addresses_[buffer] = address_of(weights[buffer.index].data);
+    } else if (const auto shared = is_shared_ ? find_shared(device_, recipes.at(buffer)) : std::nullopt) {
+      addresses_[buffer] = address_of(shared->memory->data()) + shared->offset;
+      borrowed_.push_back(shared->memory);
+    } else {
+      own.push_back(allocation);
+    }
+  }
+  const MemoryLayout layout = lay_out(own, /*reuse=*/false);
+  resident_ = std::make_shared<DeviceMemory>(device_, layout.bytes);
+  add_addresses(addresses_, layout, *resident_);
+  return own;
+}
+
+void LoadedProgram::run_preparation(std::span<const WeightData> weights, const std::vector<Allocation>& kept) {
+  const Driver& api = driver();
+  std::map<Buffer, Address> addresses = {*addresses_.find({Space::Fault})};
+  for (const Allocation& allocation : kept) addresses[allocation.buffer] = addresses_.at(allocation.buffer);
 
   // What only the preparation needs shares memory by lifetime. That includes weights from the host, which are
   // uploaded just before their first use, so the GPU never holds a model in both its source and its prepared form.
-  std::map<Buffer, Address> addresses = addresses_;
+  // It also includes what another program has prepared already, whose calls may be reading that copy.
   std::vector<Allocation> passing;
   for (const auto& [buffer, lifetime] : lifetimes(program_.preparation)) {
     if (addresses.contains(buffer)) continue;
@@ -149,6 +198,7 @@ void LoadedProgram::prepare(std::span<const WeightData> weights) {
     if (launch) launch->enqueue(stream.get(), /*dependent=*/false);
   }
   api.synchronize_stream(stream.get());
+  throw_if_faulted();
 }
 
 MemoryLayout LoadedProgram::arena_layout(const Bindings& sizes) const {

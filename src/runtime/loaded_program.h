@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "runtime/cuda_executable.h"
 #include "runtime/launch.h"
 #include "runtime/memory_layout.h"
+#include "runtime/shared_weights.h"
 
 namespace tensorweld::cuda {
 
@@ -23,7 +25,15 @@ class LoadedProgram {
   const Plan& plan() const { return program_.call; }
   /// The named sizes that the call plan depends on.
   const std::vector<Size>& symbols() const { return symbols_; }
-  size_t resident_bytes() const { return resident_.size(); }
+  /// Without what it reads in the caller's memory or in another program's.
+  size_t resident_bytes() const { return resident_ ? resident_->size() : 0; }
+
+  bool has_weights() const { return resident_ != nullptr; }
+  /// Whether `prepare` would keep every address, so that the graphs of calls stay right.
+  bool can_overwrite_with(std::span<const WeightData> weights) const;
+  /// Runs the preparation plan and waits. No call may be queued or running.
+  void prepare(std::span<const WeightData> weights);
+  void release_weights();
 
   MemoryLayout arena_layout(const Bindings& sizes) const;
   /// The steps of a call that are not skipped.
@@ -39,7 +49,11 @@ class LoadedProgram {
  private:
   void load_kernels();
   void map_fault_flag();
-  void prepare(std::span<const WeightData> weights);
+  std::vector<Allocation> resident_buffers() const;
+  /// Gives each resident buffer an address, and returns those whose memory is new.
+  std::vector<Allocation> place_resident_buffers(std::span<const WeightData> weights,
+                                                 const std::map<Buffer, Recipe>& recipes);
+  void run_preparation(std::span<const WeightData> weights, const std::vector<Allocation>& kept);
   int64_t bytes_of(Buffer buffer) const;
 
   Program program_;
@@ -49,8 +63,10 @@ class LoadedProgram {
   std::vector<Size> symbols_;
   std::vector<LoadedKernel> kernels_;
   Owned<uint32_t*> fault_;
-  DeviceMemory resident_;
-  std::map<Buffer, Address> addresses_;  ///< Of the buffers that are the same for every call.
+  std::shared_ptr<const DeviceMemory> resident_;
+  std::vector<std::shared_ptr<const DeviceMemory>> borrowed_;  ///< Of other programs.
+  bool is_shared_ = false;                                     ///< Whether the weights came with stamps.
+  std::map<Buffer, Address> addresses_;                        ///< Of the buffers that are the same for every call.
 };
 
 /// Of a dense tensor.

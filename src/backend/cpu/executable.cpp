@@ -1,5 +1,7 @@
 #include "backend/cpu/executable.h"
 
+#include <mutex>
+
 #include "backend/cpu/evaluate.h"
 #include "base/error.h"
 #include "ir/printer.h"
@@ -27,19 +29,20 @@ std::vector<Tensor> borrow_weights(const Graph& graph, std::span<const WeightDat
 class CpuExecutable final : public Executable {
  public:
   CpuExecutable(Graph graph, std::span<const WeightData> weights)
-      : graph_(std::move(graph)), program_(graph_, borrow_weights(graph_, weights)) {}
+      : graph_(std::move(graph)), program_(prepare(weights)) {}
 
   void run(const Call& call) override { execute(call, nullptr); }
   void synchronize() override {}
 
   ExecutableSummary summary() const override {
     ExecutableSummary summary{.device = "cpu"};
-    for (Value node : program_.steps()) {
+    const auto program = current();
+    for (Value node : program->steps()) {
       StepSummary step{std::string(name_of(*node)), formatted("{} {}", node->dtype, to_string(node->shape))};
       if (!node->layer.empty()) step.layers.push_back(node->layer);
       summary.steps.push_back(std::move(step));
     }
-    for (const Tensor& tensor : program_.prepared()) {
+    for (const Tensor& tensor : program->prepared()) {
       if (tensor.data() != nullptr) summary.weight_bytes += tensor.distinct().elements() * byte_size(tensor.dtype());
     }
     return summary;
@@ -51,13 +54,31 @@ class CpuExecutable final : public Executable {
     return microseconds;
   }
 
+  bool refit(std::span<const WeightData> weights) override {
+    auto program = prepare(weights);
+    const std::lock_guard lock(mutex_);
+    program_.swap(program);
+    return true;
+  }
+
  private:
+  std::shared_ptr<const Program> prepare(std::span<const WeightData> weights) const {
+    return std::make_shared<Program>(graph_, borrow_weights(graph_, weights));
+  }
+
+  /// A call keeps the weights that it began with.
+  std::shared_ptr<const Program> current() const {
+    const std::lock_guard lock(mutex_);
+    return program_;
+  }
+
   void execute(const Call& call, std::vector<double>* microseconds) const {
+    const auto program = current();
     std::vector<Tensor> inputs;
     for (const auto& [name, value] : graph_.inputs()) {
       inputs.push_back(borrow(value, call.inputs[inputs.size()], call.sizes));
     }
-    std::vector<Tensor> results = program_.run(inputs, call.sizes, microseconds);
+    std::vector<Tensor> results = program->run(inputs, call.sizes, microseconds);
 
     const size_t outputs = graph_.outputs().size();
     for (size_t i = 0; i < outputs; ++i) {
@@ -75,7 +96,8 @@ class CpuExecutable final : public Executable {
   }
 
   Graph graph_;
-  Program program_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Program> program_;
 };
 
 }  // namespace

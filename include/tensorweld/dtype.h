@@ -18,6 +18,7 @@ enum class DType : uint8_t {
   BFloat16,
   Float32,
   Float64,
+  Float8,  ///< E4M3: at most 448, with no infinity. Conversions to it saturate. It occurs only inside a model.
 };
 
 }  // namespace tensorweld

@@ -167,6 +167,10 @@ void bind_compiler(nb::module_& module) {
       .def_ro("weight_sources", &aten::Translation::weight_sources)
       .def_ro("refusals", &aten::Translation::refusals)
       .def_ro("needs_functionalization", &aten::Translation::needs_functionalization)
+      .def("allow_tf32",
+           [](aten::Translation& translation, bool in_matmuls, bool in_convolutions) {
+             translation.graph = allow_tf32(translation.graph, in_matmuls, in_convolutions);
+           })
       .def("build", &build, nb::arg("boundary"), nb::arg("weights"), nb::arg("options"), ReleaseGil())
       .def("lower", &lower, ReleaseGil())
       .def("optimized", [](aten::Translation& translation) {

@@ -11,7 +11,7 @@ struct Description {
 };
 
 // In the order of DType.
-constexpr std::array<Description, 13> kDescriptions = {{
+constexpr std::array<Description, 14> kDescriptions = {{
     {"bool", 1},
     {"int8", 1},
     {"uint8", 1},
@@ -25,6 +25,7 @@ constexpr std::array<Description, 13> kDescriptions = {{
     {"bfloat16", 2},
     {"float32", 4},
     {"float64", 8},
+    {"float8", 1},
 }};
 
 }  // namespace

@@ -16,14 +16,18 @@ std::optional<DType> dtype_named(std::string_view name);
 
 constexpr bool is_narrow_float(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
 constexpr bool is_float(DType dtype) {
-  return is_narrow_float(dtype) || dtype == DType::Float32 || dtype == DType::Float64;
+  return is_narrow_float(dtype) || dtype == DType::Float8 || dtype == DType::Float32 || dtype == DType::Float64;
 }
 constexpr bool is_integer(DType dtype) { return dtype != DType::Bool && !is_float(dtype); }
 constexpr bool is_unsigned(DType dtype) {
   return dtype == DType::UInt8 || dtype == DType::UInt16 || dtype == DType::UInt32 || dtype == DType::UInt64;
 }
 /// The type that arithmetic on `dtype` is done in.
-constexpr DType compute_type(DType dtype) { return is_narrow_float(dtype) ? DType::Float32 : dtype; }
+constexpr DType compute_type(DType dtype) {
+  return is_narrow_float(dtype) || dtype == DType::Float8 ? DType::Float32 : dtype;
+}
+/// The type in which a widened matmul or convolution of `dtype` gives its sums.
+constexpr DType sum_type(DType dtype) { return dtype == DType::Int8 ? DType::Int32 : compute_type(dtype); }
 
 }  // namespace tensorweld
 

@@ -24,6 +24,7 @@ auto with_element(DType dtype, const Visitor& visitor) {
     case DType::UInt64: return visitor(uint64_t{});
     case DType::Float16: return visitor(Half{});
     case DType::BFloat16: return visitor(BFloat16{});
+    case DType::Float8: return visitor(Float8{});
     case DType::Float32: return visitor(float{});
     case DType::Float64: break;
   }

@@ -138,14 +138,16 @@ struct Reduce {
   std::vector<int> axes;
   bool operator==(const Reduce&) const = default;
 };
-/// (a [batch..., M, K], b [batch..., K, N] or [K, N]) -> [batch..., M, N], of a's dtype or of its compute type.
+/// (a [batch..., M, K], b [batch..., K, N] or [K, N]) -> [batch..., M, N], of a's dtype or of its sum type.
 struct MatMul {
+  bool tf32 = false;  ///< Whether a back end may round float32 operands to TF32.
   bool operator==(const MatMul&) const = default;
 };
-/// (x [N, spatial..., C], filter [O, window..., C / groups]) -> [N, positions..., O]
+/// (x [N, spatial..., C], filter [O, window..., C / groups]) -> [N, positions..., O], with a dtype as for MatMul.
 struct Convolution {
   Window window;
   int64_t groups;
+  bool tf32 = false;
   bool operator==(const Convolution&) const = default;
 };
 /// (x [N, spatial..., C]) -> [N, positions..., C]. Padding holds the reduction's identity.

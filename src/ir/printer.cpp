@@ -62,6 +62,7 @@ std::string attributes_of(const T& op) {
   if constexpr (requires { op.spacing; }) text += formatted(" before={} spacing={}", op.before, op.spacing);
   if constexpr (requires { op.window; }) text += formatted(" {}", text_of(op.window));
   if constexpr (requires { op.groups; }) text += formatted(" groups={}", op.groups);
+  if constexpr (requires { op.tf32; }) text += op.tf32 ? " tf32" : "";
   if constexpr (requires { op.out_of_range; }) text += op.out_of_range == OutOfRange::Clamp ? " clamp" : "";
   if constexpr (requires { op.combine; }) text += op.combine ? formatted(" {}", text_of(*op.combine)) : "";
   if constexpr (requires { op.epsilon; }) text += formatted(" epsilon={} centred={}", op.epsilon, op.centred);

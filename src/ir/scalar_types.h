@@ -25,6 +25,9 @@ struct Half {
 struct BFloat16 {
   uint16_t bits;
 };
+struct Float8 {
+  uint8_t bits;
+};
 
 template <class A, class B>
 inline constexpr bool kIsSame = false;
@@ -33,7 +36,7 @@ inline constexpr bool kIsSame<A, A> = true;
 template <class T>
 inline constexpr bool kIsNarrowFloat = kIsSame<T, Half> || kIsSame<T, BFloat16>;
 template <class T>
-inline constexpr bool kIsFloat = kIsNarrowFloat<T> || kIsSame<T, float> || kIsSame<T, double>;
+inline constexpr bool kIsFloat = kIsNarrowFloat<T> || kIsSame<T, Float8> || kIsSame<T, float> || kIsSame<T, double>;
 
 template <class To, class From>
 TW_INLINE To bit_cast(const From& from) {
@@ -61,6 +64,12 @@ TW_INLINE float widen(Half x) {
   const auto finite = bit_cast<uint32_t>(bit_cast<float>(magnitude) * 0x1p112F);
   return bit_cast<float>(sign | (magnitude >= 0x0f800000U ? magnitude | 0x7f800000U : finite));
 #endif
+}
+TW_INLINE float widen(Float8 x) {
+  // In a half's upper bits, the exponent's bias is too large by 8.
+  const uint32_t magnitude = x.bits & 0x7fU;
+  const uint32_t half = (x.bits & 0x80U) << 8 | (magnitude == 0x7fU ? 0x7e00U : magnitude << 7);
+  return widen(Half{static_cast<uint16_t>(half)}) * 0x1p8F;
 }
 
 TW_INLINE Half round_to_half(float x) {
@@ -96,6 +105,26 @@ TW_INLINE BFloat16 round_to_bfloat16(float x) {
 #endif
 }
 
+/// The bits of two Float8, which saturate.
+TW_INLINE uint16_t round_to_float8_pair(float low, float high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+  uint16_t pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
+  return pair;
+#else
+  const auto bits_of = [](float x) -> uint32_t {
+    const uint32_t sign = bit_cast<uint32_t>(x) >> 24 & 0x80U;
+    const uint32_t magnitude = bit_cast<uint32_t>(x) & 0x7fffffffU;
+    if (magnitude > 0x7f800000U) return 0x7fU;
+    if (magnitude >= 0x43e00000U) return sign | 0x7eU;
+    if (magnitude >= 0x3c800000U) return sign | (magnitude - (120U << 23) + 0x7ffffU + (magnitude >> 20 & 1U)) >> 20;
+    // The last place of 2^14 is that of a subnormal Float8.
+    return sign | (bit_cast<uint32_t>(bit_cast<float>(magnitude) + 0x1p14F) - bit_cast<uint32_t>(0x1p14F));
+  };
+  return static_cast<uint16_t>(bits_of(low) | bits_of(high) << 8);
+#endif
+}
+
 /// Floats round to nearest even. A float becomes an integer by truncating to 64 bits, then wrapping; NaN gives 0.
 template <class To, class From>
 TW_INLINE To convert(From x) {
@@ -105,6 +134,8 @@ TW_INLINE To convert(From x) {
     return round_to_half(static_cast<float>(widen(x)));
   } else if constexpr (kIsSame<To, BFloat16>) {
     return round_to_bfloat16(static_cast<float>(widen(x)));
+  } else if constexpr (kIsSame<To, Float8>) {
+    return {static_cast<uint8_t>(round_to_float8_pair(static_cast<float>(widen(x)), 0))};
   } else if constexpr (kIsFloat<From> && !kIsFloat<To> && !kIsSame<To, bool>) {
     using Wide = decltype(widen(x));
     constexpr Wide kEdge = 0x1p63;

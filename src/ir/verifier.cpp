@@ -106,12 +106,10 @@ class NodeCheck {
     Shape expected = in_[1]->rank() == 2 ? Shape(2) : node_.shape;
     expected[expected.size() - 2] = in_[0]->dim(-1);
     expected.back() = node_.dim(-1);
-    const DType dtype = in_[0]->dtype;
-    return in_[1]->shape == expected && in_[1]->dtype == dtype &&
-           (node_.dtype == dtype || node_.dtype == compute_type(dtype));
+    return in_[1]->shape == expected && multiplies();
   }
   bool operator()(const op::Convolution& op) const {
-    return takes(2) && slides(op.window) && node_.rank() == in_[0]->rank() && in_[1]->rank() == in_[0]->rank() &&
+    return multiplies() && slides(op.window) && node_.rank() == in_[0]->rank() && in_[1]->rank() == in_[0]->rank() &&
            in_[1]->dim(-1) * op.groups == in_[0]->dim(-1) && in_[1]->dim(0) == node_.dim(-1);
   }
   bool operator()(const op::WindowReduce& op) const {
@@ -195,6 +193,11 @@ class NodeCheck {
   /// Whether there are `count` operands, all of the result's dtype.
   bool takes(size_t count) const {
     return in_.size() == count && std::ranges::all_of(in_, [&](Value x) { return x->dtype == node_.dtype; });
+  }
+  /// Whether the dtypes are those of a product of two operands.
+  bool multiplies() const {
+    if (in_.size() != 2 || in_[0]->dtype != in_[1]->dtype || node_.dtype == DType::Float8) return false;
+    return node_.dtype == in_[0]->dtype || node_.dtype == sum_type(in_[0]->dtype);
   }
   bool is_like(Value x) const { return x->dtype == node_.dtype && x->shape == node_.shape; }
   bool has_axis(int axis) const { return axis >= 0 && axis < node_.rank(); }

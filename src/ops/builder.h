@@ -60,9 +60,11 @@ class Builder {
                 std::optional<Reduction> combine = std::nullopt);
 
   Value reduce(Reduction reduction, Value x, std::vector<int> axes);
-  /// `widened` gives the result the operands' compute type. A `b` of rank 2 is not broadcast.
-  Value matmul(Value a, Value b, bool widened = false);
-  Value convolution(Value x, Value filter, const Window& window, int64_t groups);
+  /// `widened` gives the result the operands' sum type, which Float8 needs. A `b` of rank 2 is not broadcast.
+  Value matmul(Value a, Value b, bool widened = false, bool tf32 = false);
+  Value convolution(Value x, Value filter, const Window& window, int64_t groups, bool widened = false);
+  /// A matmul that takes over from a MatMul or a Convolution, and keeps its dtype and its leave to use TF32.
+  Value matmul_like(Value product, Value a, Value b);
   Value window_reduce(Reduction reduction, Value x, const Window& window);
 
   Value scan(Reduction reduction, Value x, int axis);

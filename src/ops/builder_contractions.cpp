@@ -66,7 +66,7 @@ Value Builder::reduce(Reduction reduction, Value x, std::vector<int> axes) {
   return emit(op::Reduce{reduction, std::move(axes)}, {x}, x->dtype, std::move(shape));
 }
 
-Value Builder::matmul(Value a, Value b, bool widened) {
+Value Builder::matmul(Value a, Value b, bool widened, bool tf32) {
   if (a->rank() < 2 || b->rank() < 2 || a->dim(-1) != b->dim(-2)) {
     throw UserError("matmul: expected [..., M, K] and [..., K, N], got {} and {}", to_string(a->shape),
                     to_string(b->shape));
@@ -75,11 +75,16 @@ Value Builder::matmul(Value a, Value b, bool widened) {
   const Shape batch = broadcast_shapes("matmul", batch_of(a), batch_of(b));
   a = broadcast(a, append(batch, {a->dim(-2), a->dim(-1)}));
   if (b->rank() > 2) b = broadcast(b, append(batch, {b->dim(-2), b->dim(-1)}));
-  return emit(op::MatMul{}, {a, b}, widened ? compute_type(a->dtype) : a->dtype,
+  return emit(op::MatMul{tf32}, {a, b}, widened ? sum_type(a->dtype) : a->dtype,
               append(batch, {a->dim(-2), b->dim(-1)}));
 }
 
-Value Builder::convolution(Value x, Value filter, const Window& window, int64_t groups) {
+Value Builder::matmul_like(Value product, Value a, Value b) {
+  const bool tf32 = product->is<op::MatMul>() ? product->as<op::MatMul>()->tf32 : product->as<op::Convolution>()->tf32;
+  return matmul(a, b, product->dtype != a->dtype, tf32);
+}
+
+Value Builder::convolution(Value x, Value filter, const Window& window, int64_t groups, bool widened) {
   require_same_dtype("convolution", x, filter);
   Shape shape = window_positions("convolution", x, window);
   if (filter->rank() != x->rank() || !std::equal(window.size.begin(), window.size.end(), filter->shape.begin() + 1)) {
@@ -94,7 +99,7 @@ Value Builder::convolution(Value x, Value filter, const Window& window, int64_t 
     throw UserError("convolution: expected output channels that divide into {} groups, got {}", groups, filter->dim(0));
   }
   shape.push_back(filter->dim(0));
-  return emit(op::Convolution{window, groups}, {x, filter}, x->dtype, std::move(shape));
+  return emit(op::Convolution{window, groups}, {x, filter}, widened ? sum_type(x->dtype) : x->dtype, std::move(shape));
 }
 
 Value Builder::window_reduce(Reduction reduction, Value x, const Window& window) {

@@ -14,7 +14,7 @@ struct Affine {
 
 bool is_product_by_weights(Value x) {
   return x->is<op::MatMul, op::Convolution>() && is_float(x->dtype) && x->stage == Stage::Call &&
-         x->inputs[1]->stage != Stage::Call;
+         x->inputs[1]->stage != Stage::Call && x->inputs[1]->dtype != DType::Float8;
 }
 
 /// What `user` gives when applied to `operand`, which is `affine`.

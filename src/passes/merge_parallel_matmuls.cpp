@@ -92,7 +92,7 @@ class Group {
     }
     r.set_layer(first->layer);
     Value a = r[first->inputs[0]];
-    merged_ = r.matmul(a, join_columns(r, weights), /*widened=*/first->dtype != a->dtype);
+    merged_ = r.matmul_like(first, a, join_columns(r, weights));
     if (std::ranges::any_of(branches_, [](const Branch& branch) { return branch.bias.has_value(); })) {
       merged_ = r.add(merged_, join_columns(r, biases));
     }
@@ -114,14 +114,14 @@ bool is_mergeable(Value x) {
 
 Graph merge_parallel_matmuls(const Graph& graph) {
   const Uses uses(graph);
-  std::map<std::tuple<int, DType, DType>, Group> groups;
+  std::map<std::tuple<int, DType, DType, bool>, Group> groups;
   std::vector<std::pair<Group*, size_t>> branch_ending_at(graph.nodes().size());
   for (Value node : graph.nodes()) {
     if (!uses.is_live(node) || !is_mergeable(node)) continue;
     const Branch branch = follow_branch(uses, node);
     // A result would have to be copied out of the merged product.
     if (uses.is_result(branch.end)) continue;
-    Group& group = groups[{node->inputs[0]->id, node->dtype, branch.end->dtype}];
+    Group& group = groups[{node->inputs[0]->id, node->dtype, branch.end->dtype, node->as<op::MatMul>()->tf32}];
     branch_ending_at[branch.end->id] = {&group, group.branches().size()};
     group.add(branch);
   }

@@ -19,6 +19,16 @@ Graph remove_dead_nodes(const Graph& graph) {
   return rewrite(graph, [](Rewriter&, Value) -> Value { return nullptr; });
 }
 
+Graph allow_tf32(const Graph& graph, bool in_matmuls, bool in_convolutions) {
+  return rewrite(graph, [&](Rewriter& r, Value old) -> Value {
+    if (!old->is<op::MatMul, op::Convolution>() || old->inputs[0]->dtype != DType::Float32) return nullptr;
+    Op op = old->op;
+    if (auto* matmul = std::get_if<op::MatMul>(&op)) matmul->tf32 |= in_matmuls;
+    if (auto* convolution = std::get_if<op::Convolution>(&op)) convolution->tf32 |= in_convolutions;
+    return r.emit(std::move(op), r.inputs_of(old), old->dtype, old->shape);
+  });
+}
+
 Graph expand_composites(const Graph& graph, const std::function<bool(const Node&)>& keep) {
   return rewrite(graph, [&](Rewriter& r, Value old) -> Value {
     return is_composite(*old) && !keep(*old) ? expand_composite(r, *old, r.inputs_of(old)) : nullptr;

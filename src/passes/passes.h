@@ -38,6 +38,8 @@ Graph fold_scales(const Graph& graph);
 Graph hoist_slices(const Graph& graph);
 /// Turns matmuls of one input by several weights into one matmul and slices. The columns of a gated pair alternate.
 Graph merge_parallel_matmuls(const Graph& graph);
+/// Gives float32 matmuls, or convolutions, leave to use TF32.
+Graph allow_tf32(const Graph& graph, bool in_matmuls, bool in_convolutions);
 Graph remove_dead_nodes(const Graph& graph);
 
 /// The passes above that suit every back end, in order. Composites stay.

@@ -34,6 +34,9 @@ def build(
     weights = [_dense(sources[i].stored, sources[i].order, target) for i in translation.weight_sources]
     if any(weight.is_cuda for weight in weights):
         torch.cuda.synchronize(target)
+    if target.type == "cuda":
+        switches: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
+        translation.allow_tf32(*(switch.fp32_precision == "tf32" for switch in switches))
     built = translation.build(
         _core.Boundary([source.order for source in inputs], handover.output_orders, conditions),
         [(weight.data_ptr(), weight.is_cuda) for weight in weights],

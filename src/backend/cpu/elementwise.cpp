@@ -9,7 +9,7 @@ namespace {
 
 template <class T>
 constexpr bool computes(Domain domain) {
-  if (kIsNarrowFloat<T>) return false;
+  if (kIsNarrowFloat<T> || kIsSame<T, Float8>) return false;
   return domain == Domain::Any || (domain == Domain::Number && !kIsSame<T, bool>) ||
          domain == (kIsFloat<T> ? Domain::Float : Domain::Bits);
 }

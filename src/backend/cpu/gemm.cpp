@@ -12,7 +12,7 @@ using Matrix = Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen
 
 /// `x` in its compute type, with each row in one piece.
 Tensor with_whole_rows(const Tensor& x) {
-  const bool usable = !is_narrow_float(x.dtype()) && x.strides()[1] == 1 && x.strides()[0] >= x.dim(1);
+  const bool usable = x.dtype() == compute_type(x.dtype()) && x.strides()[1] == 1 && x.strides()[0] >= x.dim(1);
   return usable ? x : x.clone(compute_type(x.dtype()));
 }
 

@@ -32,7 +32,7 @@ std::string vector_type(DType dtype, int width) { return formatted("Vec<{}, {}>"
 
 std::string Variable::element(std::string_view index) const {
   const std::string code = formatted("{}[{}]", name, width == 1 ? "0" : index);
-  return is_narrow_float(dtype) ? formatted("widen({})", code) : code;
+  return dtype != compute_type(dtype) ? formatted("widen({})", code) : code;
 }
 
 Size AccessorCode::coordinate(const Size& count, int step) {

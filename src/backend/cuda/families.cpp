@@ -36,8 +36,8 @@ Family matmul_family(const Node& matmul, const Target& target) {
     return Family::PlainMatmul;
   }
   const bool tensor_cores = has_tensor_cores(dtype, target);
-  if (compute_type(dtype) == DType::Float32 && matmul.inputs[1]->stage != Stage::Call && shape.batch == 1 &&
-      fits(shape.rows, 1, tensor_cores ? kMostMatvecRows : kMostMatvecRowsWithoutTensorCores)) {
+  if (compute_type(dtype) == DType::Float32 && dtype != DType::Float8 && matmul.inputs[1]->stage != Stage::Call &&
+      shape.batch == 1 && fits(shape.rows, 1, tensor_cores ? kMostMatvecRows : kMostMatvecRowsWithoutTensorCores)) {
     return Family::Matvec;
   }
   return tensor_cores ? Family::Matmul : Family::PlainMatmul;

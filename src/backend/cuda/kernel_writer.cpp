@@ -12,9 +12,9 @@ namespace tensorweld::cuda {
 
 std::string_view device_type(DType dtype) {
   // In the order of DType.
-  constexpr std::array<std::string_view, 13> kNames = {"bool",     "int8_t",   "uint8_t", "int16_t",  "uint16_t",
+  constexpr std::array<std::string_view, 14> kNames = {"bool",     "int8_t",   "uint8_t", "int16_t",  "uint16_t",
                                                        "int32_t",  "uint32_t", "int64_t", "uint64_t", "Half",
-                                                       "BFloat16", "float",    "double"};
+                                                       "BFloat16", "float",    "double",  "Float8"};
   return kNames[static_cast<size_t>(dtype)];
 }
 

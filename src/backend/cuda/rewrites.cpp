@@ -31,7 +31,8 @@ bool is_pointwise(const Window& window) {
   return all(window.size, 1) && all(window.stride, 1) && all(window.pad_before, 0) && all(window.pad_after, 0);
 }
 
-Value dense_convolution(Builder& b, Value x, Value filter, Window window, const Shape& result) {
+Value dense_convolution(Builder& b, Value convolution, Value x, Value filter) {
+  Window window = convolution->as<op::Convolution>()->window;
   Value zero = b.scalar(0.0, x->dtype);
   const Size& channels = x->dim(-1);
   const Size& outputs = filter->dim(0);
@@ -55,11 +56,13 @@ Value dense_convolution(Builder& b, Value x, Value filter, Window window, const 
     windows = b.unfold(x, zero, window);
   }
   const Size depth = *exact_div(filter->elements(), outputs);
-  return b.matmul(views::reshape(b, windows, with_last(result, depth)),
-                  views::transpose(b, views::reshape(b, filter, {outputs, depth}), {1, 0}));
+  return b.matmul_like(convolution, views::reshape(b, windows, with_last(convolution->shape, depth)),
+                       views::transpose(b, views::reshape(b, filter, {outputs, depth}), {1, 0}));
 }
 
-Value grouped_convolution(Builder& b, Value x, Value filter, const op::Convolution& options, const Shape& result) {
+Value grouped_convolution(Builder& b, Value convolution, Value x, Value filter) {
+  const op::Convolution& options = *convolution->as<op::Convolution>();
+  const Shape& result = convolution->shape;
   const Size groups = options.groups;
   const Size& inputs = filter->dim(-1);
   const Size outputs = *exact_div(filter->dim(0), groups);
@@ -69,6 +72,8 @@ Value grouped_convolution(Builder& b, Value x, Value filter, const op::Convoluti
   // Groups of a few channels would fill neither a vector nor the tensor cores' narrowest tile.
   if (inputs == 1 || (inputs.max() < 8 && (taps * inputs).max() <= kLongestUnrolled)) {
     const Size terms = taps * inputs;
+    windows = b.cast(windows, convolution->dtype);
+    filter = b.cast(filter, convolution->dtype);
     windows = views::transpose(b, b.reshape(windows, {pixels, taps, groups, inputs}), {0, 1, 3, 2});
     windows = b.broadcast(views::reshape(b, windows, {pixels, terms, groups, 1}), {pixels, terms, groups, outputs});
     Value products = b.mul(views::reshape(b, windows, {pixels, terms, groups * outputs}),
@@ -76,8 +81,8 @@ Value grouped_convolution(Builder& b, Value x, Value filter, const op::Convoluti
     return b.reshape(b.reduce(Reduction::Sum, products, {1}), result);
   }
   windows = b.transpose(b.reshape(windows, {pixels, taps, groups, inputs}), {2, 0, 1, 3});
-  Value products = b.matmul(b.reshape(windows, {groups, pixels, taps * inputs}),
-                            b.swap_axes(b.reshape(filter, {groups, outputs, taps * inputs}), 1, 2));
+  Value products = b.matmul_like(convolution, b.reshape(windows, {groups, pixels, taps * inputs}),
+                                 b.swap_axes(b.reshape(filter, {groups, outputs, taps * inputs}), 1, 2));
   return b.reshape(b.swap_axes(products, 0, 1), result);
 }
 
@@ -107,7 +112,7 @@ Value multiply_before_reshape(Rewriter& r, Value old) {
   if (!old->is<op::MatMul>() || old->inputs[1]->rank() != 2) return nullptr;
   Value rows = without_reshapes(old->inputs[0]);
   if (!rows->is<op::Normalize>() || rows->rank() < 2 || rows->dim(-1) != old->inputs[0]->dim(-1)) return nullptr;
-  return r.reshape(r.matmul(r[rows], r[old->inputs[1]], old->dtype != rows->dtype), old->shape);
+  return r.reshape(r.matmul_like(old, r[rows], r[old->inputs[1]]), old->shape);
 }
 
 struct Moments {
@@ -133,7 +138,8 @@ Value multiply_then_normalize(Rewriter& r, Value matmul, Value bias) {
   Value lines = r.cast(views::transpose(r, r[matmul->inputs[1]], {1, 0}), DType::Float32);
   const auto line_sums = [&](Value x) { return r.reshape(r.reduce(Reduction::Sum, x, {1}), {x->dim(0)}); };
   Value scaled = r.cast(r.mul(lines, r[normalize->inputs[1]]), normalize->dtype);
-  Value product = r.matmul(r[normalize->inputs[0]], r.swap_axes(scaled, 0, 1), /*widened=*/true);
+  Value product =
+      r.matmul(r[normalize->inputs[0]], r.swap_axes(scaled, 0, 1), /*widened=*/true, matmul->as<op::MatMul>()->tf32);
   const auto [mean, factor] = moments_of(r, normalize);
   // The sums are of the rounded weights, so that a large mean cancels exactly.
   if (mean != nullptr) product = r.sub(product, r.mul(mean, line_sums(r.cast(scaled, DType::Float32))));
@@ -188,8 +194,7 @@ Graph unfold_windows(const Graph& graph) {
     if (convolution == nullptr) return nullptr;
     Value x = r[old->inputs[0]];
     Value filter = r[old->inputs[1]];
-    return convolution->groups == 1 ? dense_convolution(r, x, filter, convolution->window, old->shape)
-                                    : grouped_convolution(r, x, filter, *convolution, old->shape);
+    return convolution->groups == 1 ? dense_convolution(r, old, x, filter) : grouped_convolution(r, old, x, filter);
   });
 }
 
@@ -260,8 +265,8 @@ Graph split_plain_matmuls(const Graph& graph, const Target& target) {
     const int64_t depth = shape.depth.value() / parts;
     Value left = r.swap_axes(r.reshape(r[old->inputs[0]], {shape.batch, shape.rows, parts, depth}), 1, 2);
     Value right = r.reshape(r[old->inputs[1]], {shape.batch, parts, depth, shape.columns});
-    return r.cast(r.reshape(r.reduce(Reduction::Sum, r.matmul(left, right, /*widened=*/true), {1}), old->shape),
-                  old->dtype);
+    Value sums = r.matmul(left, right, /*widened=*/true, old->as<op::MatMul>()->tf32);
+    return r.cast(r.reshape(r.reduce(Reduction::Sum, sums, {1}), old->shape), old->dtype);
   });
 }
 

@@ -93,6 +93,12 @@ TW_INLINE Vec<To, kCount> to_vector(const Vec<From, kFromCount>& from) {
     to = from;
   } else if constexpr (kIsNarrowFloat<To> && kIsSame<From, float> && kFromCount % 2 == 0) {
     TW_EACH(i, kCount / 2) to.words[i] = pack_pair<To>(from[2 * i], from[2 * i + 1]);
+  } else if constexpr (kIsSame<To, Float8> && kIsFloat<From> && kFromCount % 2 == 0) {
+    Vec<uint16_t, kCount / 2> pairs;
+    TW_EACH(i, kCount / 2) {
+      pairs.set(i, round_to_float8_pair(convert<float>(from[2 * i]), convert<float>(from[2 * i + 1])));
+    }
+    to = bit_cast<Vec<To, kCount>>(pairs);
   } else {
     TW_EACH(i, kCount) to.set(i, convert<To>(from[i % kFromCount]));
   }

@@ -24,6 +24,7 @@ set_tests_properties(webnn_example PROPERTIES PASS_REGULAR_EXPRESSION "14 0 32 0
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   add_subdirectory(emulator)
   tensorweld_test(runtime tensorweld_cuda tensorweld_emulated_gpu)
+  tensorweld_test(control tensorweld_cuda tensorweld_emulated_gpu)
   file(GLOB graph_sources CONFIGURE_DEPENDS cpp/random/graphs/*.cpp)
   add_library(random_graphs STATIC ${graph_sources})
   target_include_directories(random_graphs PRIVATE cpp)

@@ -4,10 +4,12 @@
 #include <string>
 #include <string_view>
 
+#include "tensorweld/export.h"
+
 namespace tensorweld {
 
 /// Where memory lies or work is done.
-struct Device {
+struct TENSORWELD_API Device {
   enum class Kind : uint8_t { Cpu, Cuda };
   Kind kind = Kind::Cpu;
   int index = 0;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,31 +12,51 @@
 #include "tensorweld/device.h"
 #include "tensorweld/dtype.h"
 #include "tensorweld/error.h"
+#include "tensorweld/export.h"
 #include "tensorweld/report.h"
 
 namespace tensorweld {
+
+/// The sizes that one axis of a tensor can have.
+struct Dimension {
+  static constexpr int64_t kUnbounded = INT64_MAX;
+
+  std::string text;  ///< "224", "batch" or "2*batch + 1".
+  int64_t min, max;
+  int64_t typical;  ///< What the kernels are tuned for.
+};
 
 /// An input or an output of an engine.
 struct TensorInfo {
   std::string name;
   DType dtype;
+  std::vector<Dimension> dimensions;
   std::optional<std::vector<int64_t>> fixed_shape;  ///< Absent if a size varies from call to call.
-  std::vector<int> order;  ///< Its axes as they lie in memory, outermost first: 0, 2, 3, 1 is channels-last.
-  bool updated = false;    ///< An input that a call writes to.
+  /// The layout that needs no copy: its axes as they lie in memory, outermost first. 0, 2, 3, 1 is channels-last.
+  std::vector<int> order;
+  bool updated = false;          ///< An input that a call writes to.
+  bool depends_on_data = false;  ///< An output whose shape the shapes of the inputs do not tell.
 };
 
-/// The caller's tensor: dense in the order of its TensorInfo, at an address that is a multiple of Engine::kAlignment.
+/// The caller's tensor. An engine works on it in place if it is on the engine's device, dense in the order of its
+/// TensorInfo, and at a multiple of Engine::kAlignment. Any other is copied.
 struct TensorView {
   void* data;
   DType dtype;
   std::span<const int64_t> shape;
   Device device;
+  std::span<const int64_t> strides = {};  ///< In elements. None means dense and row-major.
+  /// Page-locked host memory, which a call on a GPU copies in its stream's order, without waiting.
+  bool pinned = false;
 };
 
 /// A compiled model. Any number of threads may call it at once, and it stays usable after it has thrown an Error.
-class Engine {
+class TENSORWELD_API Engine {
  public:
   static constexpr size_t kAlignment = 16;
+
+  /// Gives the tensor for an output, once its shape is known. `shape` lasts until `run` returns.
+  using Allocate = std::function<TensorView(size_t output, std::span<const int64_t> shape)>;
 
   /// What the compiler builds.
   struct Parts;
@@ -49,15 +71,20 @@ class Engine {
   Device device() const;
   Report report() const;
 
-  /// Checks the inputs' dtypes and shapes, and gives the shapes of the outputs for them.
+  /// Checks the inputs' dtypes and shapes, and gives the shapes of the outputs for them. A size that depends on data
+  /// is given as the largest that it can be.
   std::vector<std::vector<int64_t>> output_shapes(std::span<const TensorView> inputs) const;
-  /// On a GPU this queues the work on `stream`, a CUstream, and returns. Tensors in host memory are copied there and
-  /// back, and then the call waits.
+  /// On a GPU this queues the work on `stream`, a CUstream, and returns. It waits if a tensor is in host memory that is
+  /// not pinned, and where a size depends on data.
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs, void* stream = nullptr);
+  void run(std::span<const TensorView> inputs, const Allocate& allocate, void* stream = nullptr);
   /// Does what `run` does, waits, and times each step.
-  Profile profile(std::span<const TensorView> inputs, std::span<const TensorView> outputs, void* stream = nullptr);
+  Profile profile(std::span<const TensorView> inputs, const Allocate& allocate, void* stream = nullptr);
   /// Waits for all calls, and throws what the GPU found wrong, such as an index out of range.
   void synchronize();
+
+  /// For tensorweld's own code.
+  Parts& parts() const;
 
  private:
   class Impl;

@@ -4,10 +4,12 @@
 #include <string>
 #include <vector>
 
+#include "tensorweld/export.h"
+
 namespace tensorweld {
 
 /// What runs where, and why.
-struct Report {
+struct TENSORWELD_API Report {
   struct Step {
     std::string kernel;
     std::string detail;
@@ -27,7 +29,7 @@ struct Report {
 };
 
 /// Where the time of one call goes.
-struct Profile {
+struct TENSORWELD_API Profile {
   std::vector<Report::Step> steps;
   std::vector<double> microseconds;  ///< What each step adds to the call.
 

@@ -11,6 +11,8 @@ namespace nb = nanobind;
 void bind_options(nb::module_& module);
 /// Handing an ATen program over, and compiling it.
 void bind_compiler(nb::module_& module);
+/// A built engine, and calling it with NumPy arrays and DLPack tensors.
+void bind_engine(nb::module_& module);
 /// Calling an engine with torch tensors.
 void bind_caller(nb::module_& module);
 /// The submodule `webnn`. `error` is the base of its errors.

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "bindings.h"
+#include "engine/layout.h"
 #include "ir/dtype.h"
 #include "tensorweld/engine.h"
 
@@ -43,11 +44,7 @@ nb::tuple to_tuple(Sizes values) { return nb::tuple(nb::cast(std::vector<int64_t
 struct Recipe {
   Recipe(Sizes sizes, const std::vector<int>& order, nb::handle dtype) : shape(to_tuple(sizes)), dtype(dtype) {
     std::vector<int64_t> steps(sizes.size());
-    int64_t step = 1;
-    for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-      steps[*axis] = step;
-      step *= std::max<int64_t>(sizes[*axis], 1);
-    }
+    dense_strides(sizes, order, steps);
     strides = to_tuple(steps);
   }
 
@@ -79,15 +76,27 @@ struct Frame {
   std::vector<Copy> copies;
   /// Set when the inputs ask for the results to be elsewhere than the example's were.
   const Place* results_place = nullptr;
+
+  std::span<int64_t> integers(size_t count) {
+    return {std::pmr::polymorphic_allocator<int64_t>(&arena).allocate(count), count};
+  }
+
+  /// A tensor that is dense in the engine's order.
+  TensorView view(void* data, DType dtype, Sizes shape, const std::vector<int>& order, Device device) {
+    if (shape.size() != order.size() || std::ranges::is_sorted(order)) return {data, dtype, shape, device};
+    const std::span strides = integers(shape.size());
+    dense_strides(shape, order, strides);
+    return {data, dtype, shape, device, strides};
+  }
 };
 
-/// An engine that takes and gives torch tensors. The Python class Engine derives from it.
-class Caller {
+/// Calls an engine with torch tensors.
+class TorchPath {
  public:
   /// `state` fills the engine's last inputs. `input_devices` and `output_devices` are those of the example.
-  Caller(Engine& engine, nb::handle torch, const nb::list& input_devices, const nb::list& output_devices,
-         const nb::list& state, bool flat_inputs, bool single_output)
-      : engine_(std::move(engine)),
+  TorchPath(Engine& engine, nb::handle torch, const nb::list& input_devices, const nb::list& output_devices,
+            const nb::list& state, bool flat_inputs, bool single_output)
+      : engine_(engine),
         tensor_type_(torch.attr("tensor_type")),
         host_{Device{}, torch.attr("host"), torch.attr("empty_on_host")},
         own_{engine_.device(), torch.attr("device"), torch.attr("empty_on_device")},
@@ -108,22 +117,22 @@ class Caller {
     }
   }
 
-  Engine& engine() { return engine_; }
-
   /// Engine.__call__. Anything but the example's flat list of torch tensors goes to the Python class.
   nb::object call(nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
     if (!flat_inputs_ || kwargs.size() != 0 || args.size() != given_inputs_ || !are_tensors(args)) {
       return self.attr("_call_nested")(args, kwargs);
     }
     Frame frame;
-    execute(frame, args, false, [&](void* stream) { engine_.run(frame.inputs, frame.outputs, stream); });
+    execute(frame, args, false,
+            [&](const auto& allocate, void* stream) { engine_.run(frame.inputs, allocate, stream); });
     return single_output_ ? frame.results[0] : self.attr("_assemble")(to_list(frame.results));
   }
 
   /// With `on_host`, inputs may be on the host wherever the example's were, and the results will be.
   nb::list run(const nb::tuple& tensors, bool on_host) {
     Frame frame;
-    execute(frame, checked(tensors), on_host, [&](void* stream) { engine_.run(frame.inputs, frame.outputs, stream); });
+    execute(frame, checked(tensors), on_host,
+            [&](const auto& allocate, void* stream) { engine_.run(frame.inputs, allocate, stream); });
     return to_list(frame.results);
   }
 
@@ -131,16 +140,8 @@ class Caller {
     Frame frame;
     Profile profile;
     execute(frame, checked(tensors), on_host,
-            [&](void* stream) { profile = engine_.profile(frame.inputs, frame.outputs, stream); });
+            [&](const auto& allocate, void* stream) { profile = engine_.profile(frame.inputs, allocate, stream); });
     return profile;
-  }
-
-  /// Throws unless the engine takes inputs of these shapes.
-  void check_shapes(const std::vector<std::vector<int64_t>>& shapes) const {
-    std::vector<TensorView> views;
-    views.reserve(shapes.size());
-    for (const auto& shape : shapes) views.push_back({nullptr, engine_.inputs().at(views.size()).dtype, shape, {}});
-    engine_.output_shapes(views);
   }
 
  private:
@@ -195,9 +196,9 @@ class Caller {
   Sizes shape_of(nb::handle tensor, Frame& frame) const {
     const nb::object shape = attribute(tensor, shape_name_);
     const auto rank = static_cast<size_t>(PyTuple_Size(shape.ptr()));
-    int64_t* sizes = std::pmr::polymorphic_allocator<int64_t>(&frame.arena).allocate(rank);
+    const std::span sizes = frame.integers(rank);
     for (size_t axis = 0; axis < rank; ++axis) sizes[axis] = item(shape, axis);
-    return {sizes, rank};
+    return sizes;
   }
 
   bool is_laid_out(nb::handle tensor, const TensorView& view, const std::vector<int>& order) const {
@@ -236,8 +237,8 @@ class Caller {
     }
     const DType dtype = dtype_of(tensor, info);
     const Place& reached = place != nullptr ? *place : own_;
-    TensorView& view =
-        frame.inputs.emplace_back(TensorView{address_of(tensor), dtype, shape_of(tensor, frame), reached.device});
+    TensorView& view = frame.inputs.emplace_back(
+        frame.view(address_of(tensor), dtype, shape_of(tensor, frame), info.order, reached.device));
     // The engine itself rejects a wrong rank.
     if (view.shape.size() != info.order.size() || (place != nullptr && is_laid_out(tensor, view, info.order))) return;
     nb::object original = tensor.attr("detach")();
@@ -246,38 +247,54 @@ class Caller {
     frame.copies.push_back({std::move(original), std::move(copy), info.updated});
   }
 
-  void add_output(Frame& frame) const {
-    const size_t index = frame.outputs.size();
+  void make_output(Frame& frame, size_t index, Sizes shape) const {
     const TensorInfo& info = engine_.outputs()[index];
     const Output& output = outputs_[index];
     const Place* wanted = frame.results_place != nullptr ? frame.results_place : output.place;
     const Place& place = wanted != nullptr ? *wanted : own_;
-    if (!output.recipe && frame.output_shapes.empty()) frame.output_shapes = engine_.output_shapes(frame.inputs);
-    const Sizes shape = output.recipe ? *info.fixed_shape : frame.output_shapes[index];
-    frame.results.push_back(output.recipe ? place.allocate(*output.recipe)
-                                          : place.allocate(Recipe(shape, info.order, torch_dtype(info.dtype))));
-    frame.outputs.push_back({address_of(frame.results.back()), info.dtype, shape, place.device});
+    frame.results[index] = output.recipe ? place.allocate(*output.recipe)
+                                         : place.allocate(Recipe(shape, info.order, torch_dtype(info.dtype)));
+    frame.outputs[index] = frame.view(address_of(frame.results[index]), info.dtype, shape, info.order, place.device);
+  }
+
+  /// Makes all but those whose shape depends on data, so that the call need not take the GIL again.
+  void make_outputs(Frame& frame) const {
+    frame.outputs.resize(outputs_.size());
+    frame.results.resize(outputs_.size());
+    for (size_t index = 0; index < outputs_.size(); ++index) {
+      const TensorInfo& info = engine_.outputs()[index];
+      if (info.depends_on_data) continue;
+      if (!info.fixed_shape && frame.output_shapes.empty()) frame.output_shapes = engine_.output_shapes(frame.inputs);
+      make_output(frame, index, info.fixed_shape ? *info.fixed_shape : frame.output_shapes[index]);
+    }
   }
 
   template <class Launch>
   void execute(Frame& frame, const nb::tuple& tensors, bool on_host, Launch launch) {
     frame.inputs.reserve(engine_.inputs().size());
-    frame.outputs.reserve(outputs_.size());
-    frame.results.reserve(outputs_.size());
     if (on_host) frame.results_place = &host_;
     for (const nb::handle tensor : tensors) add_input(frame, tensor, on_host);
     for (const State& state : state_) {
       if (state.view) {
-        frame.inputs.push_back(*state.view);
+        const TensorView& view = *state.view;
+        const std::vector<int>& order = engine_.inputs()[frame.inputs.size()].order;
+        frame.inputs.push_back(frame.view(view.data, view.dtype, view.shape, order, view.device));
       } else {
         add_input(frame, state.tensor, false);
       }
     }
-    for (size_t i = 0; i < outputs_.size(); ++i) add_output(frame);
+    make_outputs(frame);
+    const auto allocate = [&](size_t index, Sizes shape) {
+      if (!frame.results[index].is_valid()) {
+        const nb::gil_scoped_acquire locked;
+        make_output(frame, index, shape);
+      }
+      return frame.outputs[index];
+    };
     void* stream = current_stream_.is_none() ? nullptr : PyLong_AsVoidPtr(current_stream_(device_index_).ptr());
     {
       const nb::gil_scoped_release unlocked;
-      launch(stream);
+      launch(allocate, stream);
     }
     for (const auto& [original, copy, updated] : frame.copies) {
       if (updated) original.attr("copy_")(copy);
@@ -288,7 +305,7 @@ class Caller {
     }
   }
 
-  Engine engine_;
+  Engine& engine_;
   nb::object tensor_type_;
   Place host_, own_;
   nb::object current_stream_, device_index_;
@@ -302,24 +319,50 @@ class Caller {
              shape_name_ = interned("shape"), stride_name_ = interned("stride");
 };
 
+/// The base of the Python class Engine.
+class Caller : public Engine {
+ public:
+  explicit Caller(Engine& built) : Engine(std::move(built)) {}
+
+  /// Only the first use counts, since other threads may be in a call.
+  void use_torch(nb::handle torch, const nb::list& input_devices, const nb::list& output_devices, const nb::list& state,
+                 bool flat_inputs, bool single_output) {
+    auto path =
+        std::make_unique<TorchPath>(*this, torch, input_devices, output_devices, state, flat_inputs, single_output);
+    if (!torch_) torch_ = std::move(path);
+  }
+
+  TorchPath& torch() const {
+    if (!torch_) throw InternalError("the engine has no access to torch");
+    return *torch_;
+  }
+
+  nb::object call(nb::handle self, const nb::args& args, const nb::kwargs& kwargs) const {
+    return torch_ ? torch_->call(self, args, kwargs) : self.attr("_call_nested")(args, kwargs);
+  }
+
+ private:
+  std::unique_ptr<TorchPath> torch_;
+};
+
 }  // namespace
 
 void bind_caller(nb::module_& module) {
-  nb::class_<Caller>(module, "Caller")
-      .def(nb::init<Engine&, nb::handle, const nb::list&, const nb::list&, const nb::list&, bool, bool>())
+  nb::class_<Caller, Engine>(module, "Caller")
+      .def(nb::init<Engine&>())
+      .def("__init__",
+           [](Caller* self, Engine& built, nb::handle torch, const nb::list& input_devices,
+              const nb::list& output_devices, const nb::list& state, bool flat_inputs, bool single_output) {
+             (new (self) Caller(built))
+                 ->use_torch(torch, input_devices, output_devices, state, flat_inputs, single_output);
+           })
+      .def("_use_torch", &Caller::use_torch)
       .def("__call__", [](nb::pointer_and_handle<Caller> self, const nb::args& args,
                           const nb::kwargs& kwargs) { return self.p->call(self.h, args, kwargs); })
-      .def("_run", &Caller::run)
-      .def("_profile", &Caller::profile)
-      .def("_check_shapes", &Caller::check_shapes)
-      .def_prop_ro(
-          "backend", [](Caller& caller) { return caller.engine().backend(); }, "The name of the back end that runs it.")
-      .def(
-          "report", [](Caller& caller) { return caller.engine().report(); }, "What runs where, and why.")
-      .def(
-          "synchronize", [](Caller& caller) { caller.engine().synchronize(); },
-          nb::call_guard<nb::gil_scoped_release>(),
-          "Waits for all calls, and raises what the GPU found wrong, such as an index out of range.");
+      .def("_run",
+           [](Caller& self, const nb::tuple& tensors, bool on_host) { return self.torch().run(tensors, on_host); })
+      .def("_profile",
+           [](Caller& self, const nb::tuple& tensors, bool on_host) { return self.torch().profile(tensors, on_host); });
 }
 
 }  // namespace tensorweld::python

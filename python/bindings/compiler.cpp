@@ -159,7 +159,6 @@ void bind_compiler(nb::module_& module) {
   nb::class_<Condition>(module, "Condition").def(nb::init<Size, std::string>());
   nb::class_<Boundary>(module, "Boundary")
       .def(nb::init<std::vector<Order>, std::vector<Order>, std::vector<Condition>>());
-  const nb::class_<Engine> built_class(module, "Built");
 
   // `build`, `lower` and `optimized` use the translation's graph up.
   nb::class_<aten::Translation>(module, "Translation")

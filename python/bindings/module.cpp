@@ -47,6 +47,7 @@ NB_MODULE(_core, module) {
   module.def("cuda_unavailable_reason", &cuda::unavailable_reason);
   python::bind_reports(module);
   python::bind_options(module);
+  python::bind_engine(module);
   python::bind_compiler(module);
   python::bind_caller(module);
   python::bind_webnn(module, error);

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 class Engine(_core.Caller):
     """A compiled model. Call it as the model is called, with torch tensors or NumPy arrays."""
 
+    _access: Any
+    _convention: Any
+
     def __init__(self, built: _core.Built, access: TorchAccess, convention: Convention, state: list[Any]) -> None:
         super().__init__(
             built,
@@ -26,6 +29,16 @@ class Engine(_core.Caller):
             convention.has_single_output,
         )
         self._access, self._convention = access, convention
+
+    @property
+    def inputs(self) -> list[_core.TensorInfo]:
+        """The names, dtypes and shapes of the tensors that it takes."""
+        return self._inputs[: len(self._convention.inputs)]
+
+    @property
+    def outputs(self) -> list[_core.TensorInfo]:
+        """Those of the tensors that it gives."""
+        return self._outputs
 
     @property
     def input_names(self) -> list[str]:
@@ -45,7 +58,10 @@ class Engine(_core.Caller):
 
     def profile(self, /, *args: Any, **kwargs: Any) -> _core.Profile:
         """Makes a call, waits for it, and gives the time of each step."""
-        return self._profile(*self._access.as_tensors(self._convention.flatten(args, kwargs), self.input_names))
+        return self._profile_any(self._convention.flatten(args, kwargs))
+
+    def _profile_any(self, values: Sequence[Any]) -> _core.Profile:
+        return self._profile(*self._access.as_tensors(values, self.input_names))
 
     def _run_any(self, values: Sequence[Any]) -> list[Any]:
         tensors, are_arrays = self._access.as_tensors(values, self.input_names)

@@ -2,20 +2,13 @@
 
 #include <span>
 
-#include "compiler/interface.h"
 #include "compiler/options.h"
+#include "engine/parts.h"
 #include "ir/graph.h"
 #include "runtime/executable.h"
 #include "tensorweld/engine.h"
 
 namespace tensorweld {
-
-struct Engine::Parts {
-  Interface ports;
-  Placement placement;
-  std::unique_ptr<Executable> executable;
-  double build_seconds;
-};
 
 /// Optimises a front end's graph and builds it. The weights are in host memory or on the placement's device.
 Engine compile(Graph graph, const Boundary& boundary, std::span<const WeightData> weights, const BuildOptions& options);

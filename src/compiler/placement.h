@@ -4,16 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "tensorweld/device.h"
+#include "engine/parts.h"
 
 namespace tensorweld {
-
-/// Where a model is to run.
-struct Placement {
-  std::string backend;
-  Device device;
-  std::string reason;
-};
 
 /// `backend` is "auto", which TENSORWELD_BACKEND overrides unless a device is given, or a back end's name. `home` is
 /// where the model's tensors are, if it has any. Throws UserError if what was asked for cannot be had.

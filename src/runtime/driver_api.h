@@ -65,6 +65,21 @@ struct KernelNodeParameters {
   Context context = nullptr;
 };
 
+/// Rows of bytes, between memory of any kind.
+struct PitchedCopy {
+  static constexpr int kUnifiedMemory = 4;
+  struct Side {
+    size_t x = 0, y = 0;
+    int memory = kUnifiedMemory;
+    void* host = nullptr;
+    Address address;
+    void* array = nullptr;
+    size_t pitch;
+  };
+  Side source, destination;
+  size_t row_bytes, rows;
+};
+
 struct alignas(64) EncodedTensorMap {
   std::array<uint64_t, 16> opaque;
 };
@@ -97,6 +112,7 @@ enum class MapFill : int { Zeros = 0 };
   X(copy_to_device, cuMemcpyHtoDAsync_v2, Address, const void*, size_t, Stream)                                        \
   X(copy_to_host, cuMemcpyDtoHAsync_v2, void*, Address, size_t, Stream)                                                \
   X(copy_on_device, cuMemcpyDtoDAsync_v2, Address, Address, size_t, Stream)                                            \
+  X(copy_pitched, cuMemcpy2DAsync_v2, const PitchedCopy*, Stream)                                                      \
   X(load_module, cuModuleLoadData, Module*, const void*)                                                               \
   X(unload_module, cuModuleUnload, Module)                                                                             \
   X(get_function, cuModuleGetFunction, EntryPoint*, Module, const char*)                                               \

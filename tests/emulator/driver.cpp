@@ -326,6 +326,17 @@ Status cuMemcpyDtoDAsync_v2(Address destination, Address source, size_t bytes, S
     queue_of(stream).push([=] { std::memcpy(pointer_to(destination, bytes), pointer_to(source, bytes), bytes); });
   });
 }
+Status cuMemcpy2DAsync_v2(const PitchedCopy* copy, Stream stream) {
+  return in_context([&] {
+    require(std::min(copy->source.pitch, copy->destination.pitch) >= copy->row_bytes, "a pitch is less than a row");
+    queue_of(stream).push([copy = *copy] {
+      for (size_t row = 0; row < copy.rows; ++row) {
+        std::memcpy(reinterpret_cast<void*>(copy.destination.address + row * copy.destination.pitch),
+                    reinterpret_cast<void*>(copy.source.address + row * copy.source.pitch), copy.row_bytes);
+      }
+    });
+  });
+}
 
 // Kernels
 

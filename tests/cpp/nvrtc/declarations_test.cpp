@@ -69,6 +69,7 @@ TEST(Declarations, ConstantsMatch) {
   EXPECT_SAME_VALUE(CaptureStatus::Active, CU_STREAM_CAPTURE_STATUS_ACTIVE);
   EXPECT_SAME_VALUE(kStreamNonBlocking, CU_STREAM_NON_BLOCKING);
   EXPECT_SAME_VALUE(kEventWithoutTiming, CU_EVENT_DISABLE_TIMING);
+  EXPECT_SAME_VALUE(PitchedCopy::kUnifiedMemory, CU_MEMORYTYPE_UNIFIED);
   EXPECT_SAME_VALUE(kHostMemoryMapped, CU_MEMHOSTALLOC_DEVICEMAP);
   EXPECT_SAME_VALUE(LaunchAttribute::Id::ClusterSize, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
   EXPECT_SAME_VALUE(LaunchAttribute::Id::DependentLaunch, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
@@ -91,6 +92,11 @@ TEST(Declarations, StructuresMatch) {
   EXPECT_EQ(offsetof(LaunchConfig, stream), offsetof(CUlaunchConfig, hStream));
   EXPECT_EQ(offsetof(LaunchConfig, attributes), offsetof(CUlaunchConfig, attrs));
   EXPECT_EQ(offsetof(LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs));
+
+  EXPECT_EQ(offsetof(PitchedCopy, source.memory), offsetof(CUDA_MEMCPY2D, srcMemoryType));
+  EXPECT_EQ(offsetof(PitchedCopy, source.address), offsetof(CUDA_MEMCPY2D, srcDevice));
+  EXPECT_EQ(offsetof(PitchedCopy, destination.pitch), offsetof(CUDA_MEMCPY2D, dstPitch));
+  EXPECT_EQ(offsetof(PitchedCopy, rows), offsetof(CUDA_MEMCPY2D, Height));
 
   EXPECT_EQ(offsetof(KernelNodeParameters, geometry), offsetof(CUDA_KERNEL_NODE_PARAMS_v2, gridDimX));
   EXPECT_EQ(offsetof(KernelNodeParameters, arguments), offsetof(CUDA_KERNEL_NODE_PARAMS_v2, kernelParams));

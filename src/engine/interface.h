@@ -17,7 +17,7 @@ struct Condition {
 
 /// What a model's caller sees and its graph does not say.
 struct Boundary {
-  std::vector<std::vector<int>> input_orders, output_orders;  ///< See TensorInfo::order.
+  std::vector<std::vector<int>> input_orders, output_orders;  ///< See TensorInfo::order. None means row-major.
   std::vector<Condition> conditions;
 };
 
@@ -31,15 +31,14 @@ class Interface {
 
   /// Checks the inputs' dtypes and shapes, and gives the values of the named sizes.
   Bindings bind(std::span<const TensorView> inputs) const;
-  std::vector<std::vector<int64_t>> output_shapes(const Bindings& sizes) const;
-  void check_outputs(std::span<const TensorView> outputs, const Bindings& sizes) const;
+  void output_shape(size_t index, const Bindings& sizes, std::span<int64_t> shape) const;
+  void check_output(size_t index, const TensorView& tensor, std::span<const int64_t> shape) const;
 
  private:
   struct Side {
     Side(const char* role, const std::vector<Port>& ports, const std::vector<std::vector<int>>& orders);
-    /// All that can be checked before sizes are bound.
-    void check_types(std::span<const TensorView> tensors) const;
-    void check_varying_shapes(std::span<const TensorView> tensors, const Bindings& sizes) const;
+    void check_dtype(size_t index, const TensorView& tensor) const;
+    void check_shape(size_t index, const TensorView& tensor, std::span<const int64_t> shape) const;
     [[noreturn]] void reject_shape(size_t index, const TensorView& tensor, std::string_view detail = {}) const;
 
     const char* role;
@@ -54,6 +53,10 @@ class Interface {
     size_t input, axis;
     int64_t factor, offset;
   };
+
+  /// All that can be checked before sizes are bound.
+  void check_types(std::span<const TensorView> inputs) const;
+  void check_varying_shapes(std::span<const TensorView> inputs, const Bindings& sizes) const;
 
   Side inputs_, outputs_;
   std::vector<Definition> definitions_;

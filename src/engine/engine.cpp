@@ -1,0 +1,155 @@
+#include "tensorweld/engine.h"
+
+#include <array>
+#include <memory_resource>
+
+#include "base/error.h"
+#include "engine/parts.h"
+#include "engine/staging.h"
+
+namespace tensorweld {
+namespace {
+
+static_assert(Engine::kAlignment == kTensorAlignment);
+
+/// The addresses of one call's tensors on the engine's device. It allocates nothing unless a tensor must be copied.
+class Frame {
+ public:
+  Frame(Device device, StagingPool& pool, void* stream) : device_(device), pool_(pool), stream_(stream) {}
+
+  /// Memory that lasts for the call.
+  template <class T>
+  std::span<T> array(size_t count) {
+    return {std::pmr::polymorphic_allocator<T>(&arena_).allocate(count), count};
+  }
+
+  void* address_of(const TensorView& tensor, const TensorInfo& info, bool is_input) {
+    const std::string_view role = is_input ? "input" : "output";
+    if (!tensor.strides.empty() && tensor.strides.size() != tensor.shape.size()) {
+      throw UserError("{} '{}': expected {} strides, got {}", role, info.name, tensor.shape.size(),
+                      tensor.strides.size());
+    }
+    if (tensor.device.is_cuda() && tensor.device != device_) {
+      throw UserError("{} '{}': expected a tensor on {}, got one on {}", role, info.name, device_.to_string(),
+                      tensor.device.to_string());
+    }
+    if (byte_count(tensor.dtype, tensor.shape) == 0) return tensor.data;
+    if (tensor.data == nullptr) throw UserError("{} '{}' has no data", role, info.name);
+    if (tensor.device == device_ && reinterpret_cast<uintptr_t>(tensor.data) % kTensorAlignment == 0 &&
+        is_dense(tensor, info.order)) {
+      return tensor.data;
+    }
+    if (!staging_) staging_.emplace(pool_, stream_);
+    return staging_->add(tensor, info.order, is_input, !is_input || info.updated);
+  }
+
+  void finish(Executable& executable) {
+    if (staging_) staging_->finish(executable);
+  }
+
+ private:
+  Device device_;
+  StagingPool& pool_;
+  void* stream_;
+  std::array<std::byte, 2048> stack_;
+  std::pmr::monotonic_buffer_resource arena_{stack_.data(), stack_.size()};
+  std::optional<Staging> staging_;
+};
+
+std::vector<Report::Step> steps_of(const ExecutableSummary& summary) {
+  std::vector<Report::Step> steps;
+  for (const auto& [kernel, detail, layers] : summary.steps) steps.push_back({kernel, detail, layers});
+  return steps;
+}
+
+}  // namespace
+
+class Engine::Impl : public Parts {
+ public:
+  explicit Impl(Parts parts) : Parts(std::move(parts)), pool_(placement.device) {}
+
+  /// Checks the tensors, and gives `action` the call that they make.
+  template <class Action>
+  void call(std::span<const TensorView> inputs, const Allocate& allocate, void* stream, Action action) {
+    const Bindings sizes = ports.bind(inputs);
+    Frame frame(placement.device, pool_, stream);
+    const std::span input_addresses = frame.array<void*>(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i)
+      input_addresses[i] = frame.address_of(inputs[i], ports.inputs()[i], true);
+
+    const auto place_output = [&](size_t index, std::span<const int64_t> shape) {
+      const TensorView tensor = allocate(index, shape);
+      ports.check_output(index, tensor, shape);
+      return frame.address_of(tensor, ports.outputs()[index], false);
+    };
+    const std::span output_addresses = frame.array<void*>(ports.outputs().size());
+    for (size_t i = 0; i < output_addresses.size(); ++i) {
+      const TensorInfo& info = ports.outputs()[i];
+      if (info.fixed_shape) {
+        output_addresses[i] = place_output(i, *info.fixed_shape);
+      } else {
+        const std::span shape = frame.array<int64_t>(info.order.size());
+        ports.output_shape(i, sizes, shape);
+        output_addresses[i] = place_output(i, shape);
+      }
+    }
+    action(Call{input_addresses, output_addresses, sizes, stream});
+    frame.finish(*executable);
+  }
+
+ private:
+  StagingPool pool_;
+};
+
+Engine::Engine(Parts parts) : impl_(std::make_unique<Impl>(std::move(parts))) {}
+Engine::Engine(Engine&&) noexcept = default;
+Engine& Engine::operator=(Engine&&) noexcept = default;
+Engine::~Engine() = default;
+
+const std::vector<TensorInfo>& Engine::inputs() const { return impl_->ports.inputs(); }
+const std::vector<TensorInfo>& Engine::outputs() const { return impl_->ports.outputs(); }
+const std::string& Engine::backend() const { return impl_->placement.backend; }
+Device Engine::device() const { return impl_->placement.device; }
+Engine::Parts& Engine::parts() const { return *impl_; }
+
+Report Engine::report() const {
+  const ExecutableSummary summary = impl_->executable->summary();
+  return {.backend = backend(),
+          .device = summary.device,
+          .reason = impl_->placement.reason,
+          .steps = steps_of(summary),
+          .weight_bytes = summary.weight_bytes,
+          .arena_bytes = summary.arena_bytes,
+          .build_seconds = impl_->build_seconds};
+}
+
+std::vector<std::vector<int64_t>> Engine::output_shapes(std::span<const TensorView> inputs) const {
+  const Bindings sizes = impl_->ports.bind(inputs);
+  std::vector<std::vector<int64_t>> shapes;
+  for (size_t i = 0; i < outputs().size(); ++i) {
+    impl_->ports.output_shape(i, sizes, shapes.emplace_back(outputs()[i].order.size()));
+  }
+  return shapes;
+}
+
+void Engine::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs, void* stream) {
+  const size_t expected = impl_->ports.outputs().size();
+  if (outputs.size() != expected) throw UserError("expected {} outputs, got {}", expected, outputs.size());
+  const auto given = [&](size_t index, std::span<const int64_t> /*shape*/) { return outputs[index]; };
+  run(inputs, given, stream);
+}
+
+void Engine::run(std::span<const TensorView> inputs, const Allocate& allocate, void* stream) {
+  impl_->call(inputs, allocate, stream, [&](const Call& call) { impl_->executable->run(call); });
+}
+
+Profile Engine::profile(std::span<const TensorView> inputs, const Allocate& allocate, void* stream) {
+  Profile profile{.steps = steps_of(impl_->executable->summary())};
+  impl_->call(inputs, allocate, stream,
+              [&](const Call& call) { profile.microseconds = impl_->executable->profile(call); });
+  return profile;
+}
+
+void Engine::synchronize() { impl_->executable->synchronize(); }
+
+}  // namespace tensorweld

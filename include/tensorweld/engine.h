@@ -83,6 +83,13 @@ class TENSORWELD_API Engine {
   /// Waits for all calls, and throws what the GPU found wrong, such as an index out of range.
   void synchronize();
 
+  /// Makes a call on zeros of these shapes, one for each input, so that the first real one on `stream` is quick.
+  void warm_up(std::span<const std::vector<int64_t>> shapes, void* stream = nullptr);
+  /// Puts the model's state, such as a cache, back to what it was when the engine was loaded.
+  void reset_state();
+  /// Writes a .weld file, atomically, with the present state.
+  void save(const std::filesystem::path& path) const;
+
   /// For tensorweld's own code.
   Parts& parts() const;
 

@@ -106,7 +106,7 @@ nb::list ArrayOutputs::release(bool as_numpy) {
     const nb::capsule owner(new Share(std::move(results_[i])),
                             [](void* share) noexcept { delete static_cast<Share*>(share); });
     const std::vector<size_t> shape(result.shape.begin(), result.shape.end());
-    const auto wrap = [&]<class Framework>(Framework) {
+    const auto wrap = [&]<class Framework>(Framework) -> nb::object {
       return nb::ndarray<Framework>(result.data(), shape.size(), shape.data(), owner, result.strides.data(),
                                     to_dlpack(infos_[i].dtype, as_numpy),
                                     device_.is_cuda() ? nb::device::cuda::value : nb::device::cpu::value, device_.index)

@@ -17,6 +17,8 @@ std::string to_utf8(const fs::path& path) {
   return {text.begin(), text.end()};
 }
 
+fs::path from_utf8(std::string_view text) { return std::u8string(text.begin(), text.end()); }
+
 std::vector<std::byte> read_file(const fs::path& path) {
   std::error_code error;
   const auto size = fs::file_size(path, error);
@@ -30,6 +32,10 @@ std::vector<std::byte> read_file(const fs::path& path) {
 }
 
 void write_file_atomically(const fs::path& path, std::span<const std::byte> contents) {
+  write_pieces_atomically(path, {contents});
+}
+
+void write_pieces_atomically(const fs::path& path, const std::vector<std::span<const std::byte>>& pieces) {
   std::error_code error;
   fs::create_directories(path.parent_path(), error);  // If it matters that this fails, so will the write.
 
@@ -37,7 +43,7 @@ void write_file_atomically(const fs::path& path, std::span<const std::byte> cont
   std::random_device random;
   const fs::path staged = fs::path(path) += formatted(".{:08x}{:08x}.tmp", random(), random());
   std::ofstream file(staged, std::ios::binary);
-  file.write(reinterpret_cast<const char*>(contents.data()), static_cast<std::streamsize>(contents.size()));
+  for (const auto piece : pieces) file.write(reinterpret_cast<const char*>(piece.data()), std::ssize(piece));
   file.close();
   if (file) {
     fs::rename(staged, path, error);

@@ -85,7 +85,9 @@ class Engine::Impl : public Parts {
     const std::span output_addresses = frame.array<void*>(ports.outputs().size());
     for (size_t i = 0; i < output_addresses.size(); ++i) {
       const TensorInfo& info = ports.outputs()[i];
-      if (info.fixed_shape) {
+      if (info.depends_on_data) {
+        output_addresses[i] = nullptr;
+      } else if (info.fixed_shape) {
         output_addresses[i] = place_output(i, *info.fixed_shape);
       } else {
         const std::span shape = frame.array<int64_t>(info.order.size());
@@ -93,7 +95,13 @@ class Engine::Impl : public Parts {
         output_addresses[i] = place_output(i, shape);
       }
     }
-    action(Call{input_addresses, output_addresses, sizes, stream});
+    const auto reorder_and_place = [&](size_t index, std::span<const int64_t> in_memory) {
+      const std::span shape = frame.array<int64_t>(in_memory.size());
+      for (size_t axis = 0; axis < shape.size(); ++axis) shape[ports.outputs()[index].order[axis]] = in_memory[axis];
+      return place_output(index, shape);
+    };
+    const OutputAllocator place_late = std::cref(reorder_and_place);
+    action(Call{input_addresses, output_addresses, sizes, stream, &place_late});
     frame.finish(*executable);
   }
 

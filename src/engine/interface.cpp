@@ -15,6 +15,11 @@ Dimension dimension_of(const Size& size) {
           size.max() >= Size::kUnbounded ? Dimension::kUnbounded : size.max(), size.typical()};
 }
 
+int64_t largest(Size size, const Bindings& known) {
+  for (const auto& [name, value] : known) size = size.substitute(name, value);
+  return dimension_of(size).max;
+}
+
 }  // namespace
 
 Interface::Side::Side(const char* role, const std::vector<Port>& ports, const std::vector<std::vector<int>>& orders)
@@ -75,6 +80,9 @@ Interface::Interface(const Signature& signature, const Boundary& boundary)
     : inputs_("input", signature.inputs, boundary.input_orders),
       outputs_("output", signature.outputs, boundary.output_orders),
       conditions_(boundary.conditions) {
+  for (size_t i = 0; i < outputs_.infos.size(); ++i) {
+    outputs_.infos[i].depends_on_data = signature.depends_on_data(outputs_.shapes[i]);
+  }
   const auto is_defined = [&](const Size& symbol) {
     return std::ranges::find(definitions_, symbol, &Definition::symbol) != definitions_.end();
   };
@@ -93,6 +101,11 @@ Interface::Interface(const Signature& signature, const Boundary& boundary)
   for (const Size& symbol : used) {
     if (!is_defined(symbol)) throw UserError("the size '{}' cannot be told from the shapes of the inputs", symbol);
   }
+}
+
+void Interface::hide_last_inputs(size_t count) {
+  inputs_.infos.resize(inputs_.infos.size() - count);
+  inputs_.shapes.resize(inputs_.infos.size());
 }
 
 Bindings Interface::bind(std::span<const TensorView> inputs) const {
@@ -124,7 +137,9 @@ Bindings Interface::bind(std::span<const TensorView> inputs) const {
 }
 
 void Interface::output_shape(size_t index, const Bindings& sizes, std::span<int64_t> shape) const {
-  std::ranges::transform(outputs_.shapes[index], shape.begin(), [&](const Size& size) { return size.evaluate(sizes); });
+  std::ranges::transform(outputs_.shapes[index], shape.begin(), [&](const Size& size) {
+    return outputs_.infos[index].depends_on_data ? largest(size, sizes) : size.evaluate(sizes);
+  });
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
     throw UserError("the inputs are too small: the output '{}' would have the shape [{}]", outputs_.infos[index].name,
                     fmt::join(shape, ", "));

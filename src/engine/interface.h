@@ -29,8 +29,12 @@ class Interface {
   const std::vector<TensorInfo>& inputs() const { return inputs_.infos; }
   const std::vector<TensorInfo>& outputs() const { return outputs_.infos; }
 
+  /// Takes inputs of fixed shape out of the caller's sight.
+  void hide_last_inputs(size_t count);
+
   /// Checks the inputs' dtypes and shapes, and gives the values of the named sizes.
   Bindings bind(std::span<const TensorView> inputs) const;
+  /// A size that depends on data is given as the largest that it can be.
   void output_shape(size_t index, const Bindings& sizes, std::span<int64_t> shape) const;
   void check_output(size_t index, const TensorView& tensor, std::span<const int64_t> shape) const;
 

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/bytes.h"
 #include "ir/signature.h"
 
 namespace tensorweld {
@@ -48,6 +50,14 @@ struct ExecutableSummary {
   int64_t arena_bytes = 0;  ///< At the typical sizes.
 };
 
+/// What a back end has built, as an engine file keeps it so that loading need not build again.
+struct SavedBuild {
+  std::string backend;
+  std::string target;  ///< What it runs on, such as "sm_90". A file has one build for each back end and target.
+  int format;          ///< The back end's own version of `bytes`. One that it cannot read is built again.
+  SharedBytes bytes;
+};
+
 /// What every back end makes of a graph. Any number of threads may call it at once.
 class Executable {
  public:
@@ -65,6 +75,8 @@ class Executable {
   virtual bool refit(std::span<const WeightData> /*weights*/) { return false; }
   /// Waits for all calls and gives back its GPU memory, so that it cannot run until it is refitted. False if it cannot.
   virtual bool release() { return false; }
+  /// Nothing where building from the graph is all there is to loading.
+  virtual std::optional<SavedBuild> save() const { return std::nullopt; }
 };
 
 }  // namespace tensorweld

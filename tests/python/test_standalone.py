@@ -38,7 +38,13 @@ def engine(backend):
 def test_numpy_arrays_of_any_layout(engine):
     whole = np.random.default_rng(0).standard_normal((12, 12), dtype=np.float32)
     b = whole[0, 1:7]
-    layouts = [whole[:3, :6], whole[:6, :5].T, whole[::-2, ::2], np.broadcast_to(b, (2, 6)), whole[:2, :6].astype(">f4")]
+    layouts = [
+        whole[:3, :6],
+        whole[:6, :5].T,
+        whole[::-2, ::2],
+        np.broadcast_to(b, (2, 6)),
+        whole[:2, :6].astype(">f4"),
+    ]
     for a in layouts:
         product, total = engine(a, b)
         np.testing.assert_allclose(product, a * b)

@@ -50,5 +50,6 @@ NB_MODULE(_core, module) {
   python::bind_engine(module);
   python::bind_compiler(module);
   python::bind_caller(module);
+  python::bind_onnx(module);
   python::bind_webnn(module, error);
 }

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorweld._core import Error, Profile, Report
 from tensorweld._engine import Engine
+from tensorweld.onnx._compile import compile_onnx, is_onnx
 
 __all__ = ["Engine", "Error", "Profile", "Report", "compile"]
 
@@ -24,21 +25,25 @@ def compile(
     """Compiles a model into an engine that is called as the model is.
 
     Args:
-        model: A `torch.nn.Module` or a `torch.export.ExportedProgram`.
+        model: A `torch.nn.Module`, a `torch.export.ExportedProgram`, or an ONNX model: its path, its bytes or an
+            `onnx.ModelProto`.
         example_inputs: A tuple of positional arguments, one tensor, or a mapping of keyword arguments such as a
-            tokenizer's output. An exported program brings its own.
+            tokenizer's output. An exported program brings its own, and an ONNX model needs none.
         example_kwargs: Keyword arguments beside positional ones.
         backend: `"cuda"` or `"cpu"`, which then runs the model or raises; or `"auto"`, which follows `device`, then
             `TENSORWELD_BACKEND`, then where the model is.
         device: `"cpu"`, `"cuda"`, `"cuda:1"` or a `torch.device`.
         dynamic_shapes: The sizes that vary from call to call, as `torch.export.export` takes them; or `True` for
-            all that the model does not fix.
+            all that the model does not fix. For ONNX, where that is the default, a size, `(min, max)` or
+            `(min, typical, max)` by the name of a dimension; or `False` for the sizes of the example alone.
         require_full_compilation: Whether an operator that cannot be compiled is an error, as it is with a named back
             end. Otherwise PyTorch runs it, and a warning says so.
 
     Raises:
         Error: The model cannot be captured or compiled as asked, or the back end is not available.
     """
+    if is_onnx(model):
+        return compile_onnx(model, example_inputs, example_kwargs, dynamic_shapes, backend, device)
     # Importing torch takes seconds, and the package does not require it.
     from tensorweld._pytorch.pipeline import Compilation, Options, capture
 

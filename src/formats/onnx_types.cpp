@@ -20,7 +20,7 @@ constexpr TypeInfo kTypes[] = {
     {"float32", 32, DType::Float32},
     {"uint8", 8, DType::UInt8},
     {"int8", 8, DType::Int8},
-    {"uint16", 16},
+    {"uint16", 16, DType::UInt16},
     {"int16", 16, DType::Int16},
     {"int32", 32, DType::Int32},
     {"int64", 64, DType::Int64},

@@ -73,4 +73,17 @@ Value attention(Builder& b, Value q, Value k, Value v, Value mask, double scale,
   return remove_axes(b, reshape_axes(b, result, 0, 1, batch), axis_range(0, rank - given_rank));
 }
 
+Value rotary_embedding(Builder& b, Value x, Value cosines, Value sines, bool interleaved) {
+  const Size& pairs = cosines->dim(-1);
+  const auto wide = [&](Value value) { return Formula(b, b.cast(value, compute_type(x->dtype))); };
+  const Formula first = wide(b.slice(x, -1, 0, pairs, interleaved ? 2 : 1));
+  const Formula second = wide(b.slice(x, -1, interleaved ? 1 : pairs, pairs, interleaved ? 2 : 1));
+  const int pair_axis = interleaved ? -1 : -2;
+  Value turned = b.concat({insert_axis(b, first * wide(cosines) - second * wide(sines), pair_axis),
+                           insert_axis(b, first * wide(sines) + second * wide(cosines), pair_axis)},
+                          pair_axis);
+  turned = reshape_axes(b, b.cast(turned, x->dtype), x->rank() - 1, x->rank() + 1, {pairs * 2});
+  return b.concat({turned, b.slice(x, -1, pairs * 2, x->dim(-1) - pairs * 2)}, -1);
+}
+
 }  // namespace tensorweld::ops

@@ -20,4 +20,8 @@ Value group_norm(Builder& b, Value x, const Size& groups, Value scale, Value bia
 /// Builder::attention for operands `[..., heads, length, features]` of any rank, whose leading axes broadcast.
 Value attention(Builder& b, Value q, Value k, Value v, Value mask, double scale, bool causal);
 
+/// Turns pairs of the first `2 * R` features of `x` by angles `[..., R]`. A pair is two neighbours if `interleaved`,
+/// and else lies R apart.
+Value rotary_embedding(Builder& b, Value x, Value cosines, Value sines, bool interleaved);
+
 }  // namespace tensorweld::ops

@@ -1,6 +1,7 @@
 #include "ops/recurrent.h"
 
 #include "ops/formula.h"
+#include "ops/loops.h"
 #include "ops/movement.h"
 
 namespace tensorweld::ops {
@@ -16,7 +17,16 @@ class Stepper {
     return bias != nullptr ? product + Formula(b_, bias).widened() : product;
   }
 
-  /// `input` is the step's projected input.
+  /// The next states. `input` is the step's projected input.
+  std::vector<Value> step(const Formula& input, const std::vector<Value>& states) const {
+    const Formula hidden(b_, states.at(0));
+    if (cell_.kind == RecurrentCell::Kind::Gru) return gru(input, hidden);
+    const Formula sums = input + project(hidden, cell_.recurrent_weight, cell_.recurrent_bias);
+    if (cell_.kind == RecurrentCell::Kind::Lstm) return lstm(sums, {b_, states.at(1)});
+    return {activate(0, sums)};
+  }
+
+ private:
   std::vector<Value> gru(const Formula& input, const Formula& hidden) const {
     const auto recurrent = [&](Value state, char letter) {
       Value bias = cell_.recurrent_bias != nullptr ? gate(cell_.recurrent_bias, letter) : Value{};
@@ -28,18 +38,17 @@ class Stepper {
     return {update * hidden + (-update + 1) * activate(1, gate(input, 'n') + past)};
   }
 
-  std::vector<Value> lstm(const Formula& input, const Formula& hidden, const Formula& memory) const {
-    const Formula sums = input + project(hidden, cell_.recurrent_weight, cell_.recurrent_bias);
-    const auto opening = [&](char letter) {
+  std::vector<Value> lstm(const Formula& sums, const Formula& memory) const {
+    const auto opening = [&](char letter, const Formula& seen) {
       if (cell_.peephole == nullptr) return activate(0, gate(sums, letter));
       return activate(
-          0, gate(sums, letter) + memory * part(cell_.peephole, 0, std::string_view("iof").find(letter)).widened());
+          0, gate(sums, letter) + seen * part(cell_.peephole, 0, std::string_view("iof").find(letter)).widened());
     };
-    const Formula next = opening('f') * memory + opening('i') * activate(1, gate(sums, 'g'));
-    return {opening('o') * activate(2, next), next};
+    const Formula forget = cell_.coupled_gates ? -opening('i', memory) + 1 : opening('f', memory);
+    const Formula next = forget * memory + opening('i', memory) * activate(1, gate(sums, 'g'));
+    return {opening('o', cell_.output_peeks_ahead ? next : memory) * activate(2, next), next};
   }
 
- private:
   Formula part(Value x, int axis, size_t index) const {
     return {b_, b_.slice(x, axis, hidden_ * static_cast<int64_t>(index), hidden_)};
   }
@@ -53,22 +62,28 @@ class Stepper {
 
 }  // namespace
 
-Recurrence recur(Builder& b, const RecurrentCell& cell, Value x, std::vector<Value> states, bool backward) {
+Recurrence recur(Builder& b, const RecurrentCell& cell, Value x, std::vector<Value> states, bool backward,
+                 Value lengths) {
   const Stepper stepper(b, cell);
   // One product serves the inputs of all steps.
   Value inputs = stepper.project(x, cell.weight, cell.bias);
-  const int64_t steps = x->dim(0).value();
-  std::vector<Value> sequence(steps);
-  for (int64_t count = 0; count < steps; ++count) {
-    const int64_t step = backward ? steps - 1 - count : count;
-    const Formula input(b, remove_axes(b, b.slice(inputs, 0, step, 1), {0}));
-    const auto state = [&](size_t index) { return Formula(b, states.at(index)).widened(); };
-    states =
-        cell.kind == RecurrentCell::Kind::Gru ? stepper.gru(input, state(0)) : stepper.lstm(input, state(0), state(1));
-    sequence[step] = insert_axis(b, b.cast(states[0], x->dtype), 0);
-  }
+  const Size& steps = x->dim(0);
+  for (Value& state : states) state = Formula(b, state).widened();
+  states = repeat(b, steps, std::move(states), [&](Value count, const std::vector<Value>& before) {
+    Value step = backward ? b.sub(b.size_value(steps - 1), count) : count;
+    std::vector<Value> after = stepper.step({b, element_at(b, inputs, 0, step)}, before);
+    Formula output = Formula(b, after[0]).to(x->dtype);
+    if (lengths != nullptr) {
+      Value is_running = Formula(b, insert_axis(b, lengths, 1)).to(DType::Int64).above(step);
+      for (size_t i = 0; i < after.size(); ++i) after[i] = b.where(is_running, after[i], before[i]);
+      output = output.where(is_running, 0);
+    }
+    return Builder::Iteration{nullptr, std::move(after), {output}};
+  });
+  Value sequence = backward ? flip(b, states.back(), 0) : states.back();
+  states.pop_back();
   for (Value& state : states) state = b.cast(state, x->dtype);
-  return {std::move(states), b.concat(std::move(sequence), 0)};
+  return {std::move(states), sequence};
 }
 
 }  // namespace tensorweld::ops

@@ -1,15 +1,15 @@
-// Recurrent networks, unrolled over their steps.
+// Recurrent networks.
 #pragma once
 
 #include "ops/builder.h"
 
 namespace tensorweld::ops {
 
-using Activation = Value (*)(Builder&, Value);
+using Activation = std::function<Value(Builder&, Value)>;
 
-/// A GRU's or an LSTM's parameters, for `H` hidden features. The biases and the peephole may be null.
+/// A cell's parameters, for `H` hidden features. The biases and the peephole may be null.
 struct RecurrentCell {
-  enum class Kind : uint8_t { Gru, Lstm };
+  enum class Kind : uint8_t { Gru, Lstm, Plain };
 
   Kind kind;
   /// The order of the gates in the weights: the letters z, r and n of a GRU, or i, o, f and g of an LSTM.
@@ -21,6 +21,8 @@ struct RecurrentCell {
   bool reset_after;  ///< A GRU applies its reset gate after the recurrent product.
   /// For the gates, for the candidate, and for an LSTM's cell state.
   std::vector<Activation> activations;
+  bool output_peeks_ahead = false;  ///< The gate o looks at the cell state after the step instead.
+  bool coupled_gates = false;       ///< An LSTM's gate f is one less its gate i.
 };
 
 struct Recurrence {
@@ -29,6 +31,8 @@ struct Recurrence {
 };
 
 /// Runs over `x [steps, N, inputs]` from `states`, each `[N, H]`: the hidden state, then an LSTM's cell state.
-Recurrence recur(Builder& b, const RecurrentCell& cell, Value x, std::vector<Value> states, bool backward);
+/// Beyond its entry of `lengths [N]`, if given, a sample keeps its states and gives zeros.
+Recurrence recur(Builder& b, const RecurrentCell& cell, Value x, std::vector<Value> states, bool backward,
+                 Value lengths = nullptr);
 
 }  // namespace tensorweld::ops

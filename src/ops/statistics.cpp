@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "ops/formula.h"
+#include "ops/loops.h"
 #include "ops/movement.h"
 
 namespace tensorweld::ops {
@@ -158,6 +159,25 @@ Value distances(Builder& b, Value left, Value right, double order) {
 Value cumulative(Builder& b, Reduction reduction, Value x, int axis) {
   Value rows = move_axis(b, Formula(b, x).widened(), axis, -1);
   return b.cast(move_axis(b, scan_rows(b, reduction, rows), -1, axis), x->dtype);
+}
+
+Value log_cumulative_sum_exp(Builder& b, Value x, int axis) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  // No one shift suits all prefixes, so each round doubles how far back every element reaches.
+  Size rounds;
+  for (int64_t reach = 1; reach < std::min(x->dim(axis).max(), int64_t{1} << 40); reach *= 2) {
+    rounds += is_less(reach, x->dim(axis));
+  }
+  if (rounds == 0) return x;
+  const auto extend = [&](Value round, const std::vector<Value>& carried) {
+    const Formula index = Formula(b, b.iota(x->dim(axis))) - b.map(Function::Pow, {b.size_value(2), round});
+    const Formula earlier = Formula(b, b.gather(carried[0], axis, {index}, OutOfRange::Clamp))
+                                .where(along_axis(b, index.above(-1), axis, x->rank()), -kInfinity);
+    const Formula high = earlier.at_least(carried[0]), low = earlier.at_most(carried[0]);
+    const Formula sum = high + (low - high).apply(Function::Exp).apply(Function::Log1p);
+    return Builder::Iteration{nullptr, {sum.where(high.apply(Function::Abs).below(kInfinity), high)}};
+  };
+  return b.cast(repeat(b, rounds, {Formula(b, x).widened()}, extend)[0], x->dtype);
 }
 
 Value sorted_indices(Builder& b, Value x, int axis, bool descending, const Size& count) {

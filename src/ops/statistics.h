@@ -24,6 +24,8 @@ Value distances(Builder& b, Value left, Value right, double order);
 
 /// The running reduction along `axis`, which includes each element itself.
 Value cumulative(Builder& b, Reduction reduction, Value x, int axis);
+/// The running `log_sum_exp`.
+Value log_cumulative_sum_exp(Builder& b, Value x, int axis);
 /// The indices of the first `count` elements along `axis` in stable sorted order. NaN is the largest value.
 /// The work for each element grows with `count`, so a long axis can be sorted only in small part.
 Value sorted_indices(Builder& b, Value x, int axis, bool descending, const Size& count);

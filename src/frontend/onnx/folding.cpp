@@ -1,0 +1,233 @@
+#include "frontend/onnx/folding.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backend/cpu/primitives.h"
+#include "base/error.h"
+#include "formats/onnx.h"
+
+namespace tensorweld::from_onnx {
+namespace {
+
+constexpr int64_t kMostConstants = 1024;
+/// Padding has two sizes for each axis.
+constexpr int64_t kMostSizes = 2 * onnx::kLargestRank;
+constexpr int64_t kLargestDenominator = 4096;
+
+bool has_at_most(Value x, int64_t count) { return is_constant(x->shape) && x->elements().value() <= count; }
+
+/// Sizes do not overflow or round in these.
+bool holds_sizes(DType dtype) {
+  return dtype == DType::Bool || dtype == DType::Int32 || dtype == DType::Int64 || dtype == DType::Float64 ||
+         dtype == DType::Float32;
+}
+
+Size truncated(const Size& top, const Size& bottom) {
+  return floor_div(max(top, 0), bottom) - floor_div(max(-top, 0), bottom);
+}
+
+std::optional<Ratio> compute_element(Function function, bool is_real, const std::vector<Ratio>& in) {
+  const Ratio& a = in[0];
+  const Ratio& z = in.back();
+  if (function == Function::Where) {
+    if (a.top.is_constant()) return in[a.top != 0 ? 1 : 2];
+    return Ratio{a.top * in[1].top * z.bottom + (1 - a.top) * z.top * in[1].bottom, in[1].bottom * z.bottom};
+  }
+  // Both over one denominator.
+  const int64_t bottom = std::lcm(a.bottom, z.bottom);
+  if (bottom > kLargestDenominator) return std::nullopt;
+  const Size x = a.top * (bottom / a.bottom), y = z.top * (bottom / z.bottom);
+  switch (function) {
+    case Function::Neg: return Ratio{-x, bottom};
+    case Function::Abs: return Ratio{max(x, -x), bottom};
+    case Function::Floor: return Ratio{floor_div(x, bottom)};
+    case Function::Ceil: return Ratio{ceil_div(x, bottom)};
+    case Function::Add: return Ratio{x + y, bottom};
+    case Function::Sub: return Ratio{x - y, bottom};
+    case Function::Mul: return Ratio{a.top * z.top, a.bottom * z.bottom};
+    case Function::Min: return Ratio{min(x, y), bottom};
+    case Function::Max: return Ratio{max(x, y), bottom};
+    case Function::Equal: return Ratio{is_equal(x, y)};
+    case Function::NotEqual: return Ratio{1 - is_equal(x, y)};
+    case Function::Less: return Ratio{is_less(x, y)};
+    case Function::LessEqual: return Ratio{1 - is_less(y, x)};
+    default: break;
+  }
+  if (y.min() <= 0) return std::nullopt;
+  if (function == Function::Div && is_real && y.is_constant() && y.value() <= kLargestDenominator) {
+    return Ratio{x, y.value()};
+  }
+  if (is_real) return std::nullopt;
+  if (function == Function::Div) return Ratio{truncated(x, y)};
+  if (function == Function::FloorMod || (function == Function::Rem && x.min() >= 0)) return Ratio{floor_mod(x, y)};
+  return std::nullopt;
+}
+
+std::optional<Ratio> compute_element(const Node& node, const std::vector<Ratio>& in) {
+  const Size& x = in[0].top;
+  if (node.is<op::Cast>()) {
+    if (node.dtype == DType::Bool) return Ratio{1 - is_equal(x, 0)};
+    return is_float(node.dtype) ? in[0] : Ratio{truncated(x, in[0].bottom)};
+  }
+  if (node.dtype == DType::Bool) {
+    if (node.is(Function::Not)) return Ratio{1 - x};
+    if (node.is(Function::And)) return Ratio{min(x, in[1].top)};
+    if (node.is(Function::Or)) return Ratio{max(x, in[1].top)};
+  }
+  return compute_element(node.as<op::Map>()->function, is_float(node.dtype), in);
+}
+
+}  // namespace
+
+std::optional<Ratio> Ratio::of(double value) {
+  for (int64_t bottom = 1; bottom <= kLargestDenominator && std::abs(value) < 0x1p31; ++bottom) {
+    const double top = std::round(value * static_cast<double>(bottom));
+    if (static_cast<float>(top / static_cast<double>(bottom)) != static_cast<float>(value)) continue;
+    return Ratio{static_cast<int64_t>(top), bottom};
+  }
+  return std::nullopt;
+}
+
+Value tensor_of(Builder& b, const Shape& sizes, const Shape& shape) {
+  if (is_constant(sizes)) {
+    const std::vector<int64_t> numbers = evaluate(sizes, {});
+    const auto bytes = std::as_bytes(std::span(numbers));
+    return b.constant(DType::Int64, shape, {bytes.begin(), bytes.end()});
+  }
+  std::vector<Value> parts;
+  for (const Size& size : sizes) parts.push_back(b.reshape(b.size_value(size), {1}));
+  return b.reshape(sizes.size() == 1 ? b.size_value(sizes[0]) : b.concat(parts, 0), shape);
+}
+
+Value tensor_of(Builder& b, const std::vector<float>& vector) {
+  const auto bytes = std::as_bytes(std::span(vector));
+  return b.constant(DType::Float32, {std::ssize(vector)}, {bytes.begin(), bytes.end()});
+}
+
+const std::optional<cpu::Tensor>& Folder::constant(Value x) {
+  if (const auto found = constants_.find(x); found != constants_.end()) return found->second;
+  bool is_known = x->stage == Stage::Compile && has_at_most(x, kMostConstants) &&
+                  (x->is_view() || x->is_elementwise() ||
+                   x->is<op::Constant, op::Iota, op::Concat, op::Pad, op::Gather, op::Scatter, op::Reduce>());
+  std::vector<cpu::Tensor> operands;
+  for (size_t i = 0; is_known && i < x->inputs.size(); ++i) {
+    const std::optional<cpu::Tensor>& operand = constant(x->inputs[i]);
+    is_known = operand.has_value();
+    if (is_known) operands.push_back(*operand);
+  }
+  return constants_[x] = is_known ? std::optional(cpu::evaluate_node(*x, operands)) : std::nullopt;
+}
+
+const Folder::Elements& Folder::elements(Value x) {
+  if (const auto found = elements_.find(x); found != elements_.end()) return found->second;
+  Elements result;
+  try {
+    if (has_at_most(x, kMostSizes) && holds_sizes(x->dtype)) result = compute(x);
+  } catch (const UserError&) {
+    // Sizes cannot follow arithmetic on the extremes of int64. Tensors can.
+  }
+  return elements_[x] = std::move(result);
+}
+
+Folder::Elements Folder::compute(Value x) {
+  std::vector<Ratio> result;
+  if (const std::optional<cpu::Tensor>& known = constant(x)) {
+    if (!is_float(x->dtype)) {
+      for (const int64_t value : to_vector<int64_t>(*known)) result.push_back({value});
+      return result;
+    }
+    for (const double value : to_vector<double>(*known)) {
+      const double scaled = value * kLargestDenominator;
+      if (std::abs(value) >= 0x1p31 || scaled != std::round(scaled)) return std::nullopt;
+      const int64_t common = std::gcd(static_cast<int64_t>(scaled), kLargestDenominator);
+      result.push_back({static_cast<int64_t>(scaled) / common, kLargestDenominator / common});
+    }
+    return result;
+  }
+  if (const auto* size = x->as<op::SizeValue>()) return std::vector<Ratio>{{size->size}};
+  if (x->is_view() || x->is<op::Concat, op::Pad, op::Gather, op::Scatter>()) return rearrange(x);
+  const auto* reduce = x->as<op::Reduce>();
+  if (!x->is_elementwise() && (reduce == nullptr || x->elements() != 1)) return std::nullopt;
+  if (!std::ranges::all_of(x->inputs, [&](Value input) { return elements(input).has_value(); })) return std::nullopt;
+
+  if (reduce != nullptr) {
+    constexpr Function kCombining[] = {Function::Add, Function::Mul, Function::Min, Function::Max};
+    const std::vector<Ratio>& terms = *elements(x->inputs[0]);
+    std::optional<Ratio> total = terms.empty() ? std::nullopt : std::optional(terms[0]);
+    for (size_t i = 1; total && i < terms.size(); ++i) {
+      total = compute_element(kCombining[static_cast<int>(reduce->reduction)], is_float(x->dtype), {*total, terms[i]});
+    }
+    return total ? Elements(std::vector{*total}) : std::nullopt;
+  }
+  for (int64_t i = 0; i < x->elements().value(); ++i) {
+    std::vector<Ratio> operands;
+    for (Value input : x->inputs) operands.push_back((*elements(input))[i]);
+    const std::optional<Ratio> element = compute_element(*x, operands);
+    if (!element) return std::nullopt;
+    result.push_back(*element);
+  }
+  return result;
+}
+
+/// Lets the evaluator move the elements' numbers around, and looks them up afterwards.
+Folder::Elements Folder::rearrange(Value x) {
+  const auto* scatter = x->as<op::Scatter>();
+  if (scatter != nullptr && scatter->combine) return std::nullopt;
+  const auto* slice = x->as<op::Slice>();
+  const auto* pad = x->as<op::Pad>();
+  if ((slice != nullptr && !slice->start.is_constant()) || (pad != nullptr && !pad->before.is_constant())) return {};
+  const size_t first_index = x->is<op::Gather>() ? 1 : scatter != nullptr ? 2 : x->inputs.size();
+  std::vector<Ratio> pool;
+  std::vector<cpu::Tensor> operands;
+  for (size_t i = 0; i < x->inputs.size(); ++i) {
+    Value input = x->inputs[i];
+    if (i >= first_index) {
+      if (!constant(input)) return std::nullopt;
+      operands.push_back(*constant(input));
+      continue;
+    }
+    const Elements& known = elements(input);
+    if (!known) return std::nullopt;
+    int64_t* numbers = operands.emplace_back(DType::Int64, evaluate(input->shape, {})).data<int64_t>();
+    std::iota(numbers, numbers + known->size(), std::ssize(pool));
+    pool.insert(pool.end(), known->begin(), known->end());
+  }
+  Node numbered = *x;
+  numbered.dtype = DType::Int64;
+  std::vector<Ratio> result;
+  for (const int64_t number : to_vector<int64_t>(cpu::evaluate_node(numbered, operands)))
+    result.push_back(pool[number]);
+  return result;
+}
+
+std::optional<Shape> Folder::sizes(Value x) {
+  Shape sizes;
+  if (const std::optional<cpu::Tensor>& known = constant(x); known && !is_float(x->dtype)) {
+    for (const int64_t value : to_vector<int64_t>(*known)) sizes.emplace_back(value);
+    return sizes;
+  }
+  if (!elements(x)) return std::nullopt;
+  for (const auto& [top, bottom] : *elements(x)) {
+    const std::optional<Size> whole = exact_div(top, bottom);
+    if (!whole) return std::nullopt;
+    sizes.push_back(*whole);
+  }
+  return sizes;
+}
+
+void Folder::forget() {
+  constants_.clear();
+  elements_.clear();
+}
+
+Value Folder::fold(Builder& b, Value x) {
+  // Asking at every node also keeps the recursion shallow.
+  if (constant(x)) return x;
+  const std::optional<Shape> known = sizes(x);
+  if (!known || (is_float(x->dtype) && !is_constant(*known))) return x;
+  return b.cast(tensor_of(b, *known, x->shape), x->dtype);
+}
+
+}  // namespace tensorweld::from_onnx

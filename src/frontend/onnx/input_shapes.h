@@ -1,0 +1,39 @@
+#pragma once
+
+#include "frontend/onnx/translate.h"
+
+namespace tensorweld::from_onnx {
+
+/// What an operator has revealed about a named size. It is thrown, and translation starts again.
+struct Refinement {
+  std::string symbol;
+  Size replacement;
+};
+
+/// The symbolic shapes of a model's inputs, from its declarations and the user's options.
+class InputShapes {
+ public:
+  struct Input {
+    std::string name;
+    onnx::ElementType type;
+    Shape shape;
+  };
+  /// What the user said of a named size.
+  struct Origin {
+    bool has_range = false, has_example = false;
+  };
+
+  InputShapes(const onnx::Model& model, const Options& options);
+
+  const std::vector<Input>& inputs() const { return inputs_; }
+  /// Null unless `size` is one of the inputs' named sizes.
+  const Origin* origin(const Size& size) const;
+  bool determine(const Size& size) const;
+  void apply(const Refinement& refinement);
+
+ private:
+  std::vector<Input> inputs_;
+  std::map<std::string, Origin> origins_;
+};
+
+}  // namespace tensorweld::from_onnx

@@ -59,3 +59,26 @@ if(TENSORWELD_TESTS)
     URL_HASH SHA256=7b42b4d6ed48810c5362c265a17faebe90dc2373c885e5216439d37927f02926 FIND_PACKAGE_ARGS)
   FetchContent_MakeAvailable(GTest)
 endif()
+
+# Only ONNX Runtime's header is needed, which is the same on every system. Its delegate is left out without one.
+find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+if(NOT ONNXRUNTIME_INCLUDE_DIR)
+  set(folder ${CMAKE_BINARY_DIR}/_deps/onnxruntime)
+  set(release onnxruntime-cpp-1.20.1-h641f3bf_0_cpu)
+  if(NOT EXISTS ${folder}/include AND NOT FETCHCONTENT_FULLY_DISCONNECTED)
+    # With EXPECTED_HASH, a machine that is offline could not build at all.
+    file(DOWNLOAD https://conda.anaconda.org/conda-forge/linux-64/${release}.conda ${folder}/package.zip
+      STATUS ignored INACTIVITY_TIMEOUT 20 TIMEOUT 120)
+    file(SHA256 ${folder}/package.zip hash)
+    if(hash STREQUAL 7f922be30f5aa09c14ca836f69dc31114d20fbcc44271eb7b4ee4a73c3693541)
+      file(ARCHIVE_EXTRACT INPUT ${folder}/package.zip DESTINATION ${folder})
+      file(ARCHIVE_EXTRACT INPUT ${folder}/pkg-${release}.tar.zst DESTINATION ${folder} PATTERNS include/*)
+    endif()
+    file(REMOVE ${folder}/package.zip ${folder}/pkg-${release}.tar.zst)
+  endif()
+  find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATHS ${folder}/include/onnxruntime/core/session
+    NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
+endif()
+if(NOT ONNXRUNTIME_INCLUDE_DIR)
+  message(WARNING "The onnxruntime back end is left out: set ONNXRUNTIME_INCLUDE_DIR to the folder of onnxruntime_c_api.h")
+endif()

@@ -60,6 +60,8 @@ class MLGraph {
   void saveJson(const std::filesystem::path& path) const;
   /// Writes `toText()`, and the constants to `<stem>.safetensors`.
   void saveText(const std::filesystem::path& path) const;
+  /// A model too large for one file keeps its constants in `<path>.data`.
+  void saveOnnx(const std::filesystem::path& path) const;
   std::string toText() const;
   std::string toGraphviz() const;
 
@@ -70,7 +72,7 @@ class MLGraph {
 struct MLContextOptions {
   std::string powerPreference = "default";
   bool accelerated = true;
-  /// Beyond the specification: "cuda" or "cpu", which then runs the graphs or fails.
+  /// Beyond the specification: "fastest", or the name of a back end, which then runs the graphs or fails.
   std::string backend = "auto";
 };
 
@@ -82,7 +84,9 @@ class MLContext {
 
   /// Whether a GPU runs the graphs.
   bool accelerated() const;
-  /// Why the back end was chosen.
+  /// The back end that a graph is offered to first. `report` names the one that took it.
+  std::string backend() const;
+  /// Why the device was chosen.
   const std::string& reason() const;
   MLOpSupportLimits opSupportLimits() const;
 
@@ -107,7 +111,7 @@ class MLContext {
   };
   /// Checks the inputs, which come in the graph's order, and gives the shapes of its outputs for them.
   std::vector<MLIntegers> outputShapes(const MLGraph& graph, std::span<const HostInput> inputs);
-  /// Writes, dispatches and reads, with tensors that the graph keeps. Inputs and outputs come in the graph's order.
+  /// Runs a graph on host memory, and waits. Inputs and outputs come in the graph's order, and must not overlap.
   void compute(const MLGraph& graph, std::span<const HostInput> inputs, std::span<const std::span<std::byte>> outputs);
   /// The kernels and the memory of a graph on this context.
   Report report(const MLGraph& graph);

@@ -9,6 +9,8 @@ namespace nb = nanobind;
 
 /// The keywords of `compile`.
 void bind_options(nb::module_& module);
+/// The TensorRT delegate, and the folders of pip's libraries.
+void bind_delegates(nb::module_& module);
 /// Handing an ATen program over, and compiling it.
 void bind_compiler(nb::module_& module);
 /// A built engine, and calling it with NumPy arrays and DLPack tensors.

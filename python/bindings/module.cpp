@@ -48,6 +48,7 @@ NB_MODULE(_core, module) {
   python::bind_reports(module);
   python::bind_options(module);
   python::bind_engine(module);
+  python::bind_delegates(module);
   python::bind_compiler(module);
   python::bind_caller(module);
   python::bind_onnx(module);

@@ -1,4 +1,6 @@
 // The C++ WebNN API with data types as strings, and tensors' contents as buffers of bytes.
+//
+// Whatever locks a context or a graph releases the GIL, which a delegate in Python takes while it holds those locks.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -154,6 +156,7 @@ void bind_context(nb::module_& module) {
              new (self) MLContext({std::move(power_preference), accelerated, std::move(backend)});
            })
       .def_prop_ro("accelerated", &MLContext::accelerated)
+      .def_prop_ro("backend", &MLContext::backend)
       .def_prop_ro("reason", &MLContext::reason)
       .def_prop_ro("lost", &MLContext::lost)
       .def("op_support_limits", &op_support_limits)
@@ -165,7 +168,10 @@ void bind_context(nb::module_& module) {
           ReleaseGil())
       .def("create_constant_tensor",
            [](MLContext& context, nb::handle shape, std::string_view type, nb::handle array) {
-             return context.createConstantTensor(to_descriptor(shape, type), Memory(array).bytes());
+             const MLOperandDescriptor descriptor = to_descriptor(shape, type);
+             const Memory memory(array);
+             const nb::gil_scoped_release released;
+             return context.createConstantTensor(descriptor, memory.bytes());
            })
       .def("write",
            [](MLContext& context, const MLTensor& tensor, nb::handle array) {
@@ -197,13 +203,14 @@ void bind_builder(nb::module_& module) {
   nb::class_<MLGraph>(module, "Graph")
       .def_prop_ro("inputs", [](const MLGraph& graph) { return to_dict(graph.inputs()); })
       .def_prop_ro("outputs", [](const MLGraph& graph) { return to_dict(graph.outputs()); })
-      .def_prop_ro("operand_count", &MLGraph::operandCount)
-      .def_prop_ro("operation_count", &MLGraph::operationCount)
+      .def_prop_ro("operand_count", &MLGraph::operandCount, ReleaseGil())
+      .def_prop_ro("operation_count", &MLGraph::operationCount, ReleaseGil())
       .def_static("load", &MLGraph::load, ReleaseGil())
       .def("save_json", &MLGraph::saveJson, ReleaseGil())
       .def("save_text", &MLGraph::saveText, ReleaseGil())
-      .def("to_text", &MLGraph::toText)
-      .def("to_graphviz", &MLGraph::toGraphviz)
+      .def("save_onnx", &MLGraph::saveOnnx, ReleaseGil())
+      .def("to_text", &MLGraph::toText, ReleaseGil())
+      .def("to_graphviz", &MLGraph::toGraphviz, ReleaseGil())
       .def("destroy", &MLGraph::destroy, ReleaseGil());
   nb::class_<MLGraphBuilder>(module, "Builder")
       .def(nb::init<>())
@@ -214,7 +221,7 @@ void bind_builder(nb::module_& module) {
            [](MLGraphBuilder& builder, nb::handle shape, std::string_view type, nb::handle array) {
              return builder.constant(to_descriptor(shape, type), Memory(array).bytes());
            })
-      .def("constant_tensor", nb::overload_cast<const MLTensor&>(&MLGraphBuilder::constant))
+      .def("constant_tensor", nb::overload_cast<const MLTensor&>(&MLGraphBuilder::constant), ReleaseGil())
       .def("apply",
            [](MLGraphBuilder& builder, std::string name, std::string label, const nb::dict& arguments) {
              Operation operation{.name = std::move(name), .label = std::move(label)};

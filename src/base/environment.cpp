@@ -10,4 +10,13 @@ std::optional<std::string> environment(const std::string& name) {
   return value;
 }
 
+void set_environment_default(const std::string& name, const std::string& value) {
+  if (environment(name)) return;
+#ifdef _WIN32
+  _putenv_s(name.c_str(), value.c_str());
+#else
+  setenv(name.c_str(), value.c_str(), 1);
+#endif
+}
+
 }  // namespace tensorweld

@@ -1,5 +1,8 @@
 #include "base/library.h"
 
+#include <algorithm>
+#include <mutex>
+
 #include "base/error.h"
 #include "base/files.h"
 
@@ -12,6 +15,29 @@
 #endif
 
 namespace tensorweld {
+namespace {
+
+struct Roots {
+  std::mutex mutex;
+  std::vector<std::filesystem::path> folders;
+};
+
+Roots& roots() {
+  static Roots instance;
+  return instance;
+}
+
+}  // namespace
+
+void add_library_root(const std::filesystem::path& root) {
+  const std::lock_guard lock(roots().mutex);
+  if (std::ranges::count(roots().folders, root) == 0) roots().folders.push_back(root);
+}
+
+std::vector<std::filesystem::path> library_roots() {
+  const std::lock_guard lock(roots().mutex);
+  return roots().folders;
+}
 
 Library::Library(std::filesystem::path path) : path_(std::move(path)) {
 #ifdef _WIN32

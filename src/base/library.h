@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <vector>
 
 namespace tensorweld {
 
@@ -10,6 +11,10 @@ constexpr bool kIsWindows = true;
 #else
 constexpr bool kIsWindows = false;
 #endif
+
+/// Names a site-packages folder, in whose packages libraries are then looked for.
+void add_library_root(const std::filesystem::path& root);
+std::vector<std::filesystem::path> library_roots();
 
 /// A shared library. It stays open until the process ends, because destructors may call into it until then.
 class Library {

@@ -1,5 +1,7 @@
 #include "base/private_files.h"
 
+#include <random>
+
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/files.h"
@@ -16,6 +18,19 @@
 namespace tensorweld {
 
 namespace fs = std::filesystem;
+
+TemporaryFolder::TemporaryFolder() {
+  std::error_code error;
+  std::random_device random;
+  path_ = fs::temp_directory_path(error) / formatted("tensorweld-{:08x}{:08x}", random(), random());
+  if (error) throw UserError("there is no folder for temporary files: {}", error.message());
+  make_private_folder(path_);
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
 
 #ifdef _WIN32
 

@@ -17,6 +17,20 @@ bool is_private_folder(const std::filesystem::path& path);
 /// Makes it, or closes it to others if it is this user's. Throws UserError if it is then not private.
 void make_private_folder(const std::filesystem::path& path);
 
+/// A new private folder among the system's temporary files, which goes with all that is in it.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
 /// Nothing if the file cannot be read or belongs to another user.
 std::optional<std::vector<std::byte>> read_own_file(const std::filesystem::path& path);
 

@@ -5,12 +5,16 @@
 #include "backend/cpu/executable.h"
 #include "backend/cuda/compile.h"
 #include "base/log.h"
+#include "compiler/backends.h"
+#include "compiler/choice.h"
+#include "compiler/delegation.h"
 #include "passes/passes.h"
 #include "passes/segments.h"
 
 namespace tensorweld {
 namespace {
 
+/// For our own back end on the placement's device.
 std::unique_ptr<Executable> build(Graph graph, std::span<const WeightData> weights, const BuildOptions& options) {
   const Device device = options.placement.device;
   if (has_control(graph)) {
@@ -28,11 +32,15 @@ std::unique_ptr<Executable> build(Graph graph, std::span<const WeightData> weigh
 
 Engine compile(Graph graph, const Boundary& boundary, std::span<const WeightData> weights,
                const BuildOptions& options) {
-  Placement placement = options.placement;
   const auto start = std::chrono::steady_clock::now();
-  log_info("building for {}, because {}", placement.device.to_string(), placement.reason);
   Interface ports(graph.signature(), boundary);
-  std::unique_ptr<Executable> executable = build(std::move(graph), weights, options);
+  auto [placement, executable] = build_chosen(graph, options.placement, [&](const Placement& exact) {
+    log_info("building for {} on {}, because {}", exact.backend, exact.device.to_string(), exact.reason);
+    BuildOptions settled = options;
+    settled.placement = exact;
+    return is_own_backend(exact.backend) ? build(remove_dead_nodes(graph), weights, settled)
+                                         : build_delegated(graph, weights, settled);
+  });
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   return Engine({std::move(ports), std::move(placement), std::move(executable), elapsed.count()});
 }

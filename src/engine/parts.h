@@ -11,9 +11,14 @@ namespace tensorweld {
 
 /// Where a model is to run.
 struct Placement {
+  /// How building may settle on another back end than `backend`, which is then our own for the device.
+  enum class Policy : uint8_t { Named, Auto, Fastest };
+
   std::string backend;
   Device device;
   std::string reason;
+  Policy policy = Policy::Named;
+  bool may_leave_gpu = false;  ///< Nothing ties the model to the GPU, so the CPU is the last resort.
 };
 
 struct Engine::Parts {

@@ -55,6 +55,7 @@ ElementType element_type(int64_t number) {
 }
 
 ElementType element_type(DType dtype) {
+  if (dtype == DType::Float8) return ElementType::Float8E4M3FN;
   return static_cast<ElementType>(std::ranges::find(kTypes, dtype, &TypeInfo::dtype) - kTypes);
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "compiler/backends.h"
 #include "frontend/webnn/recorder.h"
 #include "frontend/webnn/rules.h"
 #include "webnn/state.h"
@@ -15,10 +16,12 @@ Placement place(const MLContextOptions& options) {
   if (preference != "default" && preference != "high-performance" && preference != "low-power") {
     fail("expected the power preference default, high-performance or low-power, got '{}'", preference);
   }
-  if (options.backend == "auto" && !options.accelerated)
-    return {"cpu", {}, "the context was asked not to be accelerated"};
   try {
-    return choose_placement(options.backend, std::nullopt);
+    if (options.accelerated || !suits(options.backend, {}))
+      return with_final_device(choose_placement(options.backend, std::nullopt));
+    Placement placement = choose_placement(options.backend, Device());
+    placement.reason = "the context was asked not to be accelerated";
+    return placement;
   } catch (const Error& error) {
     throw OperationError(error.what());
   }
@@ -68,6 +71,7 @@ MLContext::MLContext(const MLContextOptions& options) : state_(std::make_shared<
 }
 
 bool MLContext::accelerated() const { return state_->placement.device.is_cuda(); }
+std::string MLContext::backend() const { return first_backend(state_->placement).value_or(state_->placement.backend); }
 const std::string& MLContext::reason() const { return state_->placement.reason; }
 MLOpSupportLimits MLContext::opSupportLimits() const { return support_limits(); }
 bool MLContext::lost() const { return state_->lost; }

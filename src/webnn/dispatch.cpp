@@ -56,15 +56,19 @@ class Run {
     return shapes;
   }
 
-  /// Points the `index`th tensor at memory that the graph keeps, after checking that it has `bytes` bytes.
-  Buffer& stage(size_t index, const Port& port, size_t bytes) {
+  /// Points the `index`th tensor at host memory, after checking its length. The CPU needs it aligned, and otherwise
+  /// gets a buffer that the graph keeps, which is returned.
+  Buffer* point_at_host(size_t index, const Port& port, std::span<const std::byte> memory) {
     TensorView& view = views_[index];
     const size_t expected = byte_length(type_of(view.dtype), view.shape);
-    if (bytes != expected) fail("expected {} bytes for '{}', got {}", expected, port.first, bytes);
+    if (memory.size() != expected) fail("expected {} bytes for '{}', got {}", expected, port.first, memory.size());
+    view.data = const_cast<std::byte*>(memory.data());
+    view.device = {};
+    if (engine().device().is_cuda() || reinterpret_cast<uintptr_t>(view.data) % Engine::kAlignment == 0) return nullptr;
     Buffer& buffer = compiled_.staging[index];
-    if (buffer.size() < bytes) buffer = Buffer(view.device, bytes);
+    if (buffer.size() < expected) buffer = Buffer({}, expected);
     view.data = buffer.data();
-    return buffer;
+    return &buffer;
   }
 
   std::vector<MLIntegers> output_shapes() const {
@@ -143,16 +147,18 @@ void MLContext::compute(const MLGraph& graph, std::span<const HostInput> inputs,
   const std::vector<MLIntegers> shapes = run.add(inputs);
   if (outputs.size() != shapes.size()) fail("expected {} outputs, got {}", shapes.size(), outputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    run.stage(i, graph.inputs()[i], inputs[i].data.size()).write(inputs[i].data);
+    if (Buffer* aligned = run.point_at_host(i, graph.inputs()[i], inputs[i].data)) aligned->write(inputs[i].data);
   }
   std::vector<const Buffer*> results;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Port& port = graph.outputs()[i];
     run.add(port.second.dataType, shapes[i], nullptr);
-    results.push_back(&run.stage(inputs.size() + i, port, outputs[i].size()));
+    results.push_back(run.point_at_host(inputs.size() + i, port, outputs[i]));
   }
   run.launch();
-  for (size_t i = 0; i < outputs.size(); ++i) results[i]->read(outputs[i]);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (results[i] != nullptr) results[i]->read(outputs[i]);
+  }
 }
 
 Report MLContext::report(const MLGraph& graph) { return Run(state_, graph).engine().report(); }

@@ -1,8 +1,10 @@
 // Loading and saving graphs.
 #include "base/files.h"
 
+#include "export/export.h"
 #include "frontend/webnn/files/graphviz.h"
 #include "frontend/webnn/files/weights.h"
+#include "frontend/webnn/translate.h"
 #include "webnn/state.h"
 
 namespace tensorweld::webnn {
@@ -61,6 +63,18 @@ void MLGraph::saveText(const std::filesystem::path& path) const {
   const std::string text = print_text(document);
   write(std::filesystem::path(path).replace_extension("safetensors"), to_safetensors(document));
   write(path, text);
+}
+
+void MLGraph::saveOnnx(const std::filesystem::path& path) const {
+  const std::lock_guard lock(state_->mutex);
+  const Translator translation(state_->model());
+  std::vector<SharedBytes> weights;
+  for (const Bytes& bytes : translation.weights) weights.emplace_back(*bytes, bytes);
+  try {
+    onnx::save_model(export_onnx(translation.graph, weights), path);
+  } catch (const Error& error) {
+    throw DataError(error.what());
+  }
 }
 
 std::string MLGraph::toText() const { return print_text(with_external_weights(document_of(*state_))); }

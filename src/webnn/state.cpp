@@ -96,15 +96,16 @@ const Model& GraphState::model() const {
 
 GraphState::Compiled& GraphState::compiled_for(const std::shared_ptr<ContextState>& user) {
   if (context_ && context_ != user) fail("expected a graph of this context, got one of another");
-  const std::string device = user->placement.device.to_string();
-  if (const auto found = by_device_.find(device); found != by_device_.end()) return found->second;
-  Compiled compiled{compile_model(model(), user->placement), std::vector<Buffer>(inputs.size() + outputs.size())};
-  return by_device_.emplace(device, std::move(compiled)).first->second;
+  const Placement& placement = user->placement;
+  const std::tuple key{placement.backend, placement.device.is_cuda(), placement.device.index, placement.policy};
+  if (const auto found = by_placement_.find(key); found != by_placement_.end()) return found->second;
+  Compiled compiled{compile_model(model(), placement), std::vector<Buffer>(inputs.size() + outputs.size())};
+  return by_placement_.emplace(key, std::move(compiled)).first->second;
 }
 
 void GraphState::release() {
   model_.reset();
-  by_device_.clear();
+  by_placement_.clear();
 }
 
 }  // namespace tensorweld::webnn

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <tuple>
 
 #include "compiler/placement.h"
 #include "frontend/webnn/model.h"
@@ -65,10 +66,10 @@ struct TensorState {
 };
 
 struct GraphState {
-  /// The graph on one device.
+  /// The graph on one back end and device.
   struct Compiled {
     Engine engine;
-    std::vector<Buffer> staging;  ///< For `compute`: the inputs, then the outputs.
+    std::vector<Buffer> staging;  ///< For `compute` on unaligned memory: the inputs, then the outputs.
   };
 
   GraphState(Model model, std::shared_ptr<ContextState> context);
@@ -84,7 +85,7 @@ struct GraphState {
  private:
   std::shared_ptr<ContextState> context_;  ///< Null if any may run it.
   std::optional<Model> model_;
-  std::map<std::string, Compiled> by_device_;
+  std::map<std::tuple<std::string, bool, int, Placement::Policy>, Compiled> by_placement_;
 };
 
 }  // namespace tensorweld::webnn

@@ -67,7 +67,7 @@ def test_the_gpu_is_chosen_if_there_is_one(monkeypatch):
     reason = _core.cuda_unavailable_reason()
     context = webnn.ML().create_context()
     assert context.accelerated == (not reason)
-    assert context.backend_info().get("fallback_reason", "") == reason
+    assert context.backend_info().get("fallback_reason", "").removeprefix("there is ") == reason
     assert not webnn.ML().create_context(device_type="cpu").accelerated
     monkeypatch.setenv("TENSORWELD_BACKEND", "cpu")
     assert not webnn.ML().create_context().accelerated
@@ -428,3 +428,14 @@ def test_dynamic_dimensions_are_checked_at_each_call(cpu):
         cpu.compute(graph, {"p": [1, 2, 3], "q": [1]})
     with pytest.raises(ValueError, match="batch at least 3 for slice"):
         cpu.compute(graph, {"p": [1, 2], "q": [1, 2]})
+
+
+def test_compute_takes_tensors_of_any_size_and_alignment(backend):
+    """The sizes cross each limit at which the way to a GPU changes, and then shrink again."""
+    context = webnn.ML().create_context(backend=backend)
+    builder = context.create_graph_builder()
+    x = builder.input("x", [{"name": "n", "maxSize": 100_000}], "float32")
+    graph = builder.build({"y": builder.neg(x)})
+    for count in (3, 200, 9_000, 100_000, 200, 3):
+        values = np.random.default_rng(count).standard_normal(count + 1, np.float32)[1:]
+        np.testing.assert_array_equal(context.compute(graph, {"x": values})["y"], -values)

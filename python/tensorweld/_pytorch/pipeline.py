@@ -38,7 +38,7 @@ class Options:
 
     @property
     def allows_fallback(self) -> bool:
-        return self.backend == "auto" and not self.require_full_compilation
+        return self.backend in ("auto", "fastest") and not self.require_full_compilation
 
     def for_build(self, traced: Traced) -> _core.BuildOptions:
         return build_options(self.backend, self.device, traced.home)

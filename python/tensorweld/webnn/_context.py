@@ -13,6 +13,7 @@ from tensorweld.webnn._builder import MLGraphBuilder
 from tensorweld.webnn._graph import MLGraph
 from tensorweld.webnn._native import (
     Array,
+    FilePath,
     Integers,
     OperationError,
     ValidationError,
@@ -24,8 +25,9 @@ from tensorweld.webnn._native import (
 )
 from tensorweld.webnn._tensor import MLDeviceTensor, MLTensor
 
-# pywebnn's "onnx" runs anywhere, and its "trtx" needs an NVIDIA GPU.
-_BACKENDS = {"auto": "auto", "cuda": "cuda", "cpu": "cpu", "onnx": "auto", "trtx": "cuda"}
+# With pywebnn's names for the delegates.
+_BACKENDS = {name: name for name in ("auto", "fastest", "cuda", "tensorrt", "onnxruntime", "cpu")}
+_BACKENDS |= {"onnx": "onnxruntime", "trtx": "tensorrt"}
 _OTHER_BACKENDS = {"coreml": "Core ML", "litert": "LiteRT", "cann": "CANN"}
 
 
@@ -41,7 +43,7 @@ class ML:
     ) -> MLContext:
         """A context on the GPU if there is one and `accelerated` allows it, and otherwise on the CPU.
 
-        A `device_type` other than "auto" overrides `accelerated`. The `backend` "cuda" or "cpu" is used or raises.
+        A `device_type` other than "auto" overrides `accelerated`. A `backend` that is named is used or raises.
         """
         if backend in _OTHER_BACKENDS:
             raise OperationError(f"tensorweld has no {_OTHER_BACKENDS[backend]} back end: use 'auto', 'cuda' or 'cpu'")
@@ -70,12 +72,17 @@ class MLContext:
         return self._native.lost
 
     def backend_info(self) -> dict[str, Any]:
-        """The back end's name, and under `fallback_reason` why it is not the GPU."""
+        """The back end that graphs are offered to first, and under `fallback_reason` why it is not on a GPU."""
+        backend = self._native.backend
         return {
-            "backend": "cuda" if self.accelerated else "cpu",
+            "backend": backend,
             "backend_available": True,
             "accelerated_available": self.accelerated,
-            "compiled_features": {"onnx_runtime": False, "coreml_runtime": False, "trtx_runtime": False},
+            "compiled_features": {
+                "onnx_runtime": backend == "onnxruntime",
+                "coreml_runtime": False,
+                "trtx_runtime": backend == "tensorrt",
+            },
             **({} if self.accelerated else {"fallback_reason": self._native.reason}),
         }
 
@@ -103,6 +110,10 @@ class MLContext:
     def dispatch(self, graph: MLGraph, inputs: Mapping[str, MLTensor], outputs: Mapping[str, MLTensor]) -> None:
         """Runs a graph on tensors. On a GPU this queues the work and returns."""
         self._native.dispatch(graph._native, _native_tensors(inputs), _native_tensors(outputs))
+
+    def convert_to_onnx(self, graph: MLGraph, output_path: FilePath) -> None:
+        """Writes an ONNX model. One too large for a file keeps its constants in `<output_path>.data`."""
+        graph._native.save_onnx(output_path)
 
     def report(self, graph: MLGraph) -> Report:
         """The graph's kernels and memory on this context."""

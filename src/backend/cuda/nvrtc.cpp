@@ -38,7 +38,6 @@ void check(int status) {
 
 struct Search {
   std::mutex mutex;
-  std::vector<fs::path> roots;
   std::map<fs::path, Nvrtc::Api> opened;
 };
 
@@ -77,7 +76,7 @@ const Nvrtc::Api& find_nvrtc(int capability) {
   const std::lock_guard lock(search().mutex);
   std::vector<std::string> problems;
   for (int major = newest; major >= 12; --major) {
-    for (const fs::path& path : candidates(major, search().roots)) {
+    for (const fs::path& path : candidates(major, library_roots())) {
       try {
         const Nvrtc::Api& api = search().opened.try_emplace(path, path).first->second;
         if (std::ranges::count(api.capabilities, capability) > 0) return api;
@@ -87,7 +86,6 @@ const Nvrtc::Api& find_nvrtc(int capability) {
       }
     }
   }
-  constexpr int kOldestCapabilityOfVersion13 = 75;
   const bool needs_12 = newest == 12 || capability < kOldestCapabilityOfVersion13;
   throw UserError(
       "cannot find NVRTC, NVIDIA's run-time compiler, for sm_{}. Run `pip install {}`, or set CUDA_PATH to a CUDA {} "
@@ -119,11 +117,6 @@ Nvrtc::Api::Api(const fs::path& path) {
   check(get_capability_count(&count));
   capabilities.resize(count);
   check(get_capabilities(capabilities.data()));
-}
-
-void add_library_root(const fs::path& root) {
-  const std::lock_guard lock(search().mutex);
-  if (std::ranges::count(search().roots, root) == 0) search().roots.push_back(root);
 }
 
 Nvrtc::Nvrtc(int capability, BinaryFormat format) : api_(&find_nvrtc(capability)), format_(format) {

@@ -10,8 +10,7 @@
 
 namespace tensorweld::cuda {
 
-/// Names a site-packages folder, in whose nvidia-* packages NVRTC is then looked for.
-void add_library_root(const std::filesystem::path& root);
+constexpr int kOldestCapabilityOfVersion13 = 75;
 
 enum class BinaryFormat : uint8_t { Cubin, Ptx };
 

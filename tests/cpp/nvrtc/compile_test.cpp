@@ -9,6 +9,7 @@
 #include "base/cache.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/library.h"
 #include "emulator/support.h"
 #include "random/graphs/seeds.h"
 

@@ -207,6 +207,28 @@ Graph optimized(const Graph& graph) {
   return copy;
 }
 
+void expect_right_on_host(const Case& tested,
+                          const std::function<std::unique_ptr<Executable>(std::span<const WeightData>)>& build) {
+  const Graph& graph = tested.graph;
+  const Tensors weights = fill(tested, graph.weights(), {}, 0);
+  std::vector<WeightData> data;
+  for (const cpu::Tensor& weight : weights) data.push_back({weight.data(), false});
+  const std::unique_ptr<Executable> executable = build(data);
+  expect_right(tested, weights, [&](const Tensors& given, const Bindings& sizes) {
+    Tensors inputs;
+    Tensors results;
+    std::vector<void*> pointers;
+    for (const cpu::Tensor& input : given) pointers.push_back(inputs.emplace_back(input.clone()).data());
+    for (const auto& [name, output] : graph.outputs()) {
+      pointers.push_back(results.emplace_back(output->dtype, evaluate(output->shape, sizes)).data());
+    }
+    executable->run(
+        {std::span(pointers).first(inputs.size()), std::span(pointers).last(results.size()), sizes, nullptr});
+    for (const auto& [input, value] : graph.updates()) results.push_back(inputs[input->as<op::Input>()->index]);
+    return results;
+  });
+}
+
 void expect_right_on_cpu(const Case& tested) {
   const Tensors weights = fill(tested, tested.graph.weights(), {}, 0);
   const Graph graph = expanded(optimized(tested.graph));

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ir/graph.h"
+#include "runtime/executable.h"
 
 namespace tensorweld {
 
@@ -29,8 +30,11 @@ bool rounds(const Node& node);
 
 Graph optimized(const Graph& graph);
 
-/// Both add a failure to the running test for each result that is wrong.
+/// Each adds a failure to the running test for each result that is wrong.
 void expect_right_on_cpu(const Case& tested);
+/// `build` gives an executable that takes host memory.
+void expect_right_on_host(const Case& tested,
+                          const std::function<std::unique_ptr<Executable>(std::span<const WeightData>)>& build);
 /// With `capability`, the kernels are those of an older GPU. Otherwise few `multiprocessors` give small problems the
 /// tilings of large ones.
 void expect_right_on_cuda(const Case& tested, std::optional<int> capability = {},

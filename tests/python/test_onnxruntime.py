@@ -1,0 +1,110 @@
+"""The cases that our own back ends are held to, through the export and the ONNX Runtime delegate."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import field_cases
+import tensorweld
+from checking import Function, check
+from tensorweld import webnn
+from test_operators import EXACT_CASES, FLOAT_CASES, NAN, arguments
+
+
+@pytest.mark.parametrize("name", FLOAT_CASES)
+def test_float_operators(name, onnxruntime):
+    function, *specifications = FLOAT_CASES[name]
+    for dtype in (torch.float32, torch.float16):
+        check(function, arguments(specifications, dtype), onnxruntime)
+
+
+@pytest.mark.parametrize("name", EXACT_CASES)
+def test_exact_operators(name, onnxruntime):
+    function, *inputs = EXACT_CASES[name]
+    check(function, inputs, onnxruntime)
+
+
+@pytest.mark.parametrize("name", [name for name in field_cases.CASES if name != "boolean_mask_select"])
+def test_field_cases(name, onnxruntime):
+    case = field_cases.CASES[name]()
+    check(case.module, case.example, onnxruntime, others=case.others, dynamic_shapes=case.dynamic_shapes)
+
+
+def test_nan_passes_through_fused_and_pooling_kernels(onnxruntime):
+    def layers(x, w):
+        y = F.conv2d(x, w, padding=1)
+        return F.relu6(y), F.max_pool2d(F.conv2d(x, -w).relu(), 3, 2, 1), x.amin(1), x.softmax(1)
+
+    x = torch.randn(1, 16, 9, 9)
+    x[0, 3, 4, 4] = NAN
+    check(Function(layers, w=torch.randn(16, 16, 3, 3)), [x], onnxruntime)
+
+
+def test_rows_with_a_large_mean_are_normalised_accurately(onnxruntime):
+    x = torch.randn(4, 256) + 1000
+    engine = tensorweld.compile(torch.nn.LayerNorm(256), x, backend=onnxruntime)
+    torch.testing.assert_close(engine(x).double(), F.layer_norm(x.double(), [256]), atol=1e-3, rtol=0)
+
+
+def test_a_query_that_sees_no_key_gives_zeros(onnxruntime):
+    q, k, v = torch.randn(3, 1, 2, 4, 8)
+    visible = torch.tensor([False, True, True, True])[:, None] & (torch.rand(4, 4) < 2)
+    for mask in (visible, torch.zeros(4, 4).masked_fill(~visible, -torch.inf)):
+        check(F.scaled_dot_product_attention, [q, k, v, mask], onnxruntime)
+
+
+@pytest.mark.parametrize("index", [-1, 5])
+def test_an_index_out_of_range_is_an_error(index, onnxruntime):
+    model = torch.nn.Embedding(5, 3)
+    engine = tensorweld.compile(model, torch.tensor([0]), backend=onnxruntime)
+    with pytest.raises(tensorweld.Error, match="out of"):
+        engine(torch.tensor([index]))
+    torch.testing.assert_close(engine(torch.tensor([4])), model.weight[4:].detach())
+
+
+def test_threads_share_an_engine_with_different_shapes(onnxruntime):
+    model = torch.nn.Linear(8, 8).requires_grad_(False)
+    engine = tensorweld.compile(model, torch.randn(3, 8), backend=onnxruntime, dynamic_shapes=True)
+    inputs = [torch.randn(2 + i % 7, 8) for i in range(100)]
+    with ThreadPoolExecutor(4) as pool:
+        torch.testing.assert_close(list(pool.map(engine, inputs)), list(map(model, inputs)))
+
+
+def test_auto_prefers_it_on_the_cpu_and_says_why_not(onnxruntime):
+    x = torch.randn(4)
+    report = tensorweld.compile(Function(torch.erf), x).report()
+    assert (report.backend, report.steps[0].detail[-12:]) == ("onnxruntime", "CPU provider")
+
+    engine = tensorweld.compile(Function(torch.erf), x.double())
+    assert engine.backend == "cpu"
+    assert "onnxruntime is passed over" in engine.report().reason
+    with pytest.raises(tensorweld.Error, match="Erf"):
+        tensorweld.compile(Function(torch.erf), x.double(), backend=onnxruntime)
+
+
+def test_fastest_times_both_and_auto_remembers(onnxruntime, tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORWELD_CACHE_DIR", str(tmp_path))
+    model, x = torch.nn.Linear(16, 16).requires_grad_(False), torch.randn(2, 16)
+    winner = tensorweld.compile(model, x, backend="fastest")
+    assert "the fastest of cpu" in winner.report().reason and "us, onnxruntime" in winner.report().reason
+    torch.testing.assert_close(winner(x), model(x))
+    again = tensorweld.compile(model, x).report()
+    assert again.backend == winner.backend and "was the fastest" in again.reason
+
+
+@pytest.mark.parametrize("options", [{"backend": "onnx"}, {"accelerated": False}], ids=str)
+def test_webnn_uses_it(options, onnxruntime):
+    context = webnn.ML().create_context(**options)
+    builder = context.create_graph_builder()
+    graph = builder.build({"y": builder.relu(builder.input("x", [2], "float32"))})
+    assert context.compute(graph, {"x": np.array([-1, 2])})["y"].tolist() == [0, 2]
+    assert context.report(graph).backend == context.backend_info()["backend"] == "onnxruntime"
+
+
+def test_a_missing_library_names_the_cure(monkeypatch, tmp_path):
+    monkeypatch.setenv("ORT_DYLIB_PATH", str(tmp_path / "absent.so"))
+    with pytest.raises(tensorweld.Error, match=r"(?s)Correct ORT_DYLIB_PATH.*absent\.so"):
+        tensorweld.compile(torch.nn.ReLU(), torch.ones(1), backend="onnxruntime")

@@ -112,14 +112,26 @@ void bind_program(nb::module_& module) {
       .def_ro("reason", &aten::Refusal::reason);
 }
 
-Engine build(aten::Translation& translation, const Boundary& boundary,
-             const std::vector<std::pair<uintptr_t, bool>>& addresses, const BuildOptions& options) {
+/// For each weight: its address, whether that is on a GPU, and its stamp.
+using Addresses = std::vector<std::tuple<uintptr_t, bool, uint64_t>>;
+
+std::vector<WeightData> weights_at(const Addresses& addresses) {
   std::vector<WeightData> weights;
   weights.reserve(addresses.size());
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): torch gives addresses as integers.
-  for (const auto& [address, on_gpu] : addresses) weights.push_back({reinterpret_cast<const void*>(address), on_gpu});
-  return compile(std::move(translation.graph), boundary, weights, options);
+  for (const auto& [address, on_gpu, stamp] : addresses) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): torch gives addresses as integers.
+    weights.push_back({reinterpret_cast<const void*>(address), on_gpu, stamp});
+  }
+  return weights;
 }
+
+Engine build(aten::Translation& translation, const Boundary& boundary, const Addresses& weights,
+             const BuildOptions& options) {
+  return compile(std::move(translation.graph), boundary, weights_at(weights), options);
+}
+
+bool refit(Engine& engine, const Addresses& weights) { return engine.parts().executable->refit(weights_at(weights)); }
+bool release(Engine& engine) { return engine.parts().executable->release(); }
 
 Program lower(aten::Translation& translation, int capability, bool with_binaries) {
   Graph graph = std::move(translation.graph);
@@ -159,6 +171,8 @@ void bind_compiler(nb::module_& module) {
   nb::class_<Condition>(module, "Condition").def(nb::init<Size, std::string>());
   nb::class_<Boundary>(module, "Boundary")
       .def(nb::init<std::vector<Order>, std::vector<Order>, std::vector<Condition>>());
+  module.def("refit", &refit, ReleaseGil());
+  module.def("release", &release, ReleaseGil());
 
   // `build`, `lower` and `optimized` use the translation's graph up.
   nb::class_<aten::Translation>(module, "Translation")

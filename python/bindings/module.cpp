@@ -16,6 +16,8 @@ void bind_reports(nb::module_& module) {
       .def_ro("layers", &Report::Step::layers)
       .def("__repr__", [](const Report::Step& step) { return "<Step " + step.kernel + " " + step.detail + ">"; });
   nb::class_<Report>(module, "Report", "What runs where, and why.")
+      .def(nb::init<>())
+      .def(nb::init<const Report&>())
       .def_ro("backend", &Report::backend)
       .def_ro("device", &Report::device)
       .def_ro("reason", &Report::reason)

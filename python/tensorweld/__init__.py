@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorweld._core import Error, Profile, Report
 from tensorweld._engine import Engine
 from tensorweld.onnx._compile import compile_onnx, is_onnx
 
-__all__ = ["Engine", "Error", "Profile", "Report", "compile"]
+__all__ = ["Engine", "Error", "Profile", "Report", "accelerate", "compile", "report"]
+
+T = TypeVar("T")
 
 
 def compile(
@@ -49,3 +51,33 @@ def compile(
 
     program, convention = capture(model, example_inputs, example_kwargs, dynamic_shapes)
     return Compilation(program, convention, Options(backend, device, require_full_compilation)).build()
+
+
+def accelerate(
+    model: T,
+    *,
+    backend: str = "auto",
+    device: Any = None,
+    dynamic_shapes: bool = True,
+    require_full_compilation: bool = False,
+) -> T:
+    """Makes a model's calls run on engines, in place. It compiles at the first call, and follows changes to the model.
+
+    Args:
+        model: A `torch.nn.Module`, or a transformers, sentence-transformers or diffusers model or pipeline.
+        dynamic_shapes: Whether one engine serves all shapes. Otherwise each shape is compiled when it first comes.
+
+    The other keywords are those of `compile`.
+    """
+    from tensorweld import _accelerate
+    from tensorweld._pytorch.pipeline import Options
+
+    _accelerate.accelerate(model, Options(backend, device, require_full_compilation), dynamic_shapes)
+    return model
+
+
+def report(model: Any) -> Report:
+    """What has been compiled so far for a model that was given to `accelerate`, why, and what was left to PyTorch."""
+    from tensorweld import _accelerate
+
+    return _accelerate.report(model)

@@ -7,7 +7,7 @@ from typing import Any
 from tensorweld import _core
 from tensorweld._engine import Engine
 from tensorweld._pytorch import decompose
-from tensorweld._pytorch.build import build_engine, build_options
+from tensorweld._pytorch.build import TorchEngine, build_options
 from tensorweld._pytorch.convention import Convention
 from tensorweld._pytorch.handover import Handover
 from tensorweld._pytorch.pipeline import capture
@@ -35,4 +35,4 @@ def lower(
 def compile_for(model: Any, inputs: Any, capability: int | None, *, dynamic_shapes: Any = None) -> Engine:
     """An engine on this machine's GPU with the kernels that an older one would get."""
     handover, convention = _translate(model, inputs, dynamic_shapes)
-    return build_engine(handover, convention, build_options("cuda", None, handover.traced.home, capability=capability))
+    return TorchEngine(handover, convention, build_options("cuda", None, handover.traced.home, capability=capability))

@@ -1,5 +1,6 @@
 """Torch-TensorRT's interface, through the drop-in's import name."""
 
+import importlib
 import re
 import runpy
 import warnings
@@ -151,6 +152,28 @@ def test_a_dry_run_reports_and_builds_nothing(tmp_path, capsys, monkeypatch):
     assert re.match(f"Compiled parts: 2. Left to PyTorch:\n  {MYSTERY}", path.read_text())
 
 
+def test_what_programs_import_from_submodules(tmp_path):
+    from torch_tensorrt.dynamo._defaults import TIMING_CACHE_PATH
+    from torch_tensorrt.dynamo._engine_cache import BaseEngineCache
+    from torch_tensorrt.dynamo.conversion import dynamo_tensorrt_converter, plugins
+    from torch_tensorrt.dynamo.lowering import get_decompositions
+    from torch_tensorrt.dynamo.utils import COSINE_THRESHOLD, cosine_similarity
+
+    with pytest.warns(UserWarning, match="ignores the converter of aten.relu"):
+        dynamo_tensorrt_converter(torch.ops.aten.relu.default)(lambda *_: pytest.fail("a converter was called"))
+    plugins.custom_op("tensorweld_tests::mystery", supports_dynamic_shapes=True)
+    model, settings = network(), {"timing_cache_path": TIMING_CACHE_PATH, "custom_engine_cache": BaseEngineCache()}
+    with dynamo.Debugger("info", logging_dir=tmp_path, save_layer_info=True):
+        ours = dynamo.compile(dynamo.trace(model, X).run_decompositions(get_decompositions()), **settings)
+    assert "Every operator is compiled" in (tmp_path / "torch_tensorrt_logging.log").read_text()
+    assert cosine_similarity(ours(X), model(X)) > COSINE_THRESHOLD > cosine_similarity(ours(X), model(-X))
+
+    with torch_tensorrt.runtime.weight_streaming(ours) as streaming, torch_tensorrt.runtime_cache(ours, "unused"):
+        with pytest.warns(UserWarning, match="does not stream weights"):
+            streaming.device_budget = streaming.total_device_budget // 2
+        agree(ours, model, X)
+
+
 def test_logging_levels(caplog):
     with warnings.catch_warnings(), torch_tensorrt.logging.errors():
         warnings.filterwarnings("error", "tensorweld")
@@ -184,7 +207,9 @@ def test_what_cannot_be_honoured_is_refused_by_name(tmp_path):
         (lambda: torch_tensorrt.load(tmp_path / "old.ep"), "holds a TensorRT plan"),
         (lambda: torch_tensorrt.save(network(), tmp_path / "a.pte", output_format="executorch"), "executorch"),
         (lambda: torch_tensorrt.convert_method_to_trt_engine(network()), "no TensorRT engine"),
-        (lambda: torch_tensorrt.runtime.weight_streaming(network()), "does not stream weights"),
+        (lambda: importlib.import_module("torch_tensorrt.fx").LowerPrecision, "fx.LowerPrecision is not supported"),
+        (lambda: torch_tensorrt.distributed.distributed_context, "each process runs"),
+        (lambda: Input((2,), is_shape_tensor=True), "shape tensor"),
     ]:
         with pytest.raises(tensorweld.Error, match=message):
             attempt()
@@ -200,7 +225,9 @@ def test_an_archive_has_the_engine_s_weights_ranges_and_settings(tmp_path):
     extra = {"labels": ""}
     assert torch.equal(torch_tensorrt.load(path, extra).module()(x), ours(x))
     assert extra == {"labels": "cat"}
-    torch.testing.assert_close(torch.export.load(path).module()(x), expected)
+    assert torch.equal(torch.export.load(path).module()(x), ours(x))
+    without_tensorweld = torch.export.load.__wrapped__
+    torch.testing.assert_close(without_tensorweld(path).module()(x), expected)
 
 
 @pytest.mark.filterwarnings("ignore:tensorweld leaves")
@@ -232,6 +259,10 @@ def test_refit_refuses_another_model():
     other[2] = torch.nn.Linear(32, 4, bias=False)
     with pytest.raises(tensorweld.Error, match=r"weight '2.weight': expected .*\[32, 32\], got .*\[4, 32\]"):
         dynamo.refit_module_weights(ours, torch.export.export(other, (X,)))
+    tied = network()
+    tied[2].weight = tied[0].weight
+    with pytest.raises(tensorweld.Error, match="were tied and now differ"):
+        dynamo.refit_module_weights(torch_tensorrt.compile(tied, inputs=X), torch.export.export(network(), (X,)))
     with pytest.raises(tensorweld.Error, match=r"\['2.weight'\] are missing"):
         dynamo.refit_module_weights(ours, torch.export.export(other[:1], (X,)))
 
@@ -243,6 +274,7 @@ def test_a_mutable_module_follows_its_model(tmp_path):
     agree(ours, model, X)
     model[0].weight.data += 0.1
     agree(ours, model, X)
+    assert ours._forward.engines.refits == len(ours._forward.engines.builds) == 1
     ours.load_state_dict(network().state_dict())
     agree(ours, model, torch.randn(5, 32))
     setattr(ours, "1", torch.nn.Tanh())

@@ -9,8 +9,7 @@ import torch
 from torch.fx import Graph, GraphModule, Interpreter, Node
 
 from tensorweld import _core
-from tensorweld._engine import Engine
-from tensorweld._pytorch.build import build
+from tensorweld._pytorch.build import TorchEngine, Weights, build
 from tensorweld._pytorch.convention import Convention
 from tensorweld._pytorch.handover import Handover
 from tensorweld._pytorch.partition import Partition
@@ -23,7 +22,7 @@ def _step(refusal: Refusal) -> _core.Step:
     return _core.Step("pytorch", f"{refusal.operator}: {refusal.reason}", [layer_name(refusal.node)])
 
 
-class PartitionedEngine(Engine):
+class PartitionedEngine(TorchEngine):
     """Its C++ base is an engine that has the model's input shapes and computes nothing. That checks each call."""
 
     def __init__(self, partition: Partition, convention: Convention, options: _core.BuildOptions) -> None:
@@ -35,12 +34,13 @@ class PartitionedEngine(Engine):
             graph.placeholder(f"input_{index}").meta["val"] = example.new_empty(example.shape, dtype=torch.bool)
         graph.output([])
         shapes = Handover(Traced(GraphModule({}, graph), [p.name for p in convention.inputs], ranges=traced.ranges))
-        built, access, _ = build(shapes, _core.BuildOptions("cpu"), shapes.sizes.conditions())
+        built, access, self._layout = build(shapes, _core.BuildOptions("cpu"), shapes.sizes.conditions())
         _core.Caller.__init__(self, built, access, [], [], [], False, False)
 
         self._access, self._convention = access, convention
         self._dtypes = [example.dtype for example in examples]
         self._written = [i for i, p in enumerate(convention.inputs) if places[p.leaf] in traced.mutations.values()]
+        self._state_names = [traced.names[place] for place in traced.mutations.values() if place in traced.stored]
         self._argument_count = len(places)
         self._module = partition.build(options)
         self._callers = [part.caller for part in partition.parts]
@@ -70,6 +70,13 @@ class PartitionedEngine(Engine):
         """Waits for the compiled parts of all calls, and raises what the GPU found wrong."""
         for caller in self._callers:
             caller.synchronize()
+
+    def _refit(self, weights: Weights) -> bool:
+        """A call between the refits of two parts would mix old weights and new."""
+        return False
+
+    def _release(self) -> bool:
+        return False
 
     def _run(self, tensors: tuple[torch.Tensor, ...], on_host: bool) -> list[torch.Tensor]:
         return self._call(self._module.forward, tensors, on_host)

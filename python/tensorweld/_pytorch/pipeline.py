@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,19 +13,20 @@ from torch.export import ExportedProgram
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from tensorweld import _core
-from tensorweld._engine import Engine
 from tensorweld._pytorch import decompose
-from tensorweld._pytorch.build import build_engine, build_options
+from tensorweld._pytorch.build import TorchEngine, Weights, build_options
 from tensorweld._pytorch.convention import Convention
 from tensorweld._pytorch.export import example_values, export, restore_guards
 from tensorweld._pytorch.handover import Handover
 from tensorweld._pytorch.partition import Partition
 from tensorweld._pytorch.partitioned_engine import PartitionedEngine
-from tensorweld._pytorch.sizes import as_line, example_of, sizes_in
+from tensorweld._pytorch.sizes import Line, as_line, example_of, sizes_in
 from tensorweld._pytorch.traced import Traced
 
 # How `Size::value` refuses a size that varies. The size follows.
 _NEEDS_CONSTANT = "known at compile time, got"
+
+Shapes = Sequence[Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,10 @@ class Options:
         return self.backend in ("auto", "fastest") and not self.require_full_compilation
 
     def for_build(self, traced: Traced) -> _core.BuildOptions:
-        return build_options(self.backend, self.device, traced.home)
+        return self.for_build_on(traced.home)
+
+    def for_build_on(self, home: torch.device) -> _core.BuildOptions:
+        return build_options(self.backend, self.device, home)
 
 
 def capture(
@@ -91,16 +95,55 @@ class Compilation:
         """How the program is split, unless it is compiled whole."""
         return None if self._is_whole else Partition(self.traced, self._options.left_to_pytorch)
 
-    def build(self, weights: Mapping[str, torch.Tensor] | None = None) -> Engine:
-        """An engine with the program's weights, or with others of the same names and types."""
+    def take_weights(self) -> dict[str, torch.Tensor]:
+        """Gives the program's tensors and keeps none alive beyond the first build, so each build must name them."""
+        weights = self.traced.weights
+        self.traced = replace(self.traced, stored=dict.fromkeys(self.traced.stored, torch.empty(0)))
+        return weights
+
+    def varying_axes(self) -> list[list[bool]]:
+        """For each axis of each input tensor, whether its size may vary."""
+        return [[self._line(size) is not None for size in value.shape] for value in self._inputs()]
+
+    def build(self, weights: Weights | None = None, shapes: Shapes = ()) -> TorchEngine:
+        """An engine with the program's weights, or with others of the same names and types.
+
+        `shapes` fixes the first sizes of the first inputs, for kernels that know them.
+        """
         traced, unused, self._unused = self.traced, self._unused, None
         if weights is not None:
-            traced, unused = replace(traced, stored={i: weights[traced.names[i]] for i in traced.stored}), None
+            traced = replace(traced, stored={i: weights.tensors[traced.names[i]] for i in traced.stored})
+        if shapes:
+            traced = replace(traced, ranges={**traced.ranges, **self._fixed(shapes)})
         options = self._options.for_build(traced)
-        if self._is_whole:
-            handover = unused or Handover(traced)
-            decompose.refuse(handover)
-            return build_engine(handover, self._convention, options)
-        partition = Partition(traced, self._options.left_to_pytorch)
-        partition.announce(self._options.allows_fallback)
-        return PartitionedEngine(partition, self._convention, options)
+        if not self._is_whole:
+            partition = Partition(traced, self._options.left_to_pytorch)
+            partition.announce(self._options.allows_fallback)
+            return PartitionedEngine(partition, self._convention, options)
+        if (
+            not unused
+            or shapes
+            or not all(map(torch.Tensor.is_set_to, unused.traced.stored.values(), traced.stored.values()))
+        ):
+            unused = Handover(traced)
+        decompose.refuse(unused)
+        return TorchEngine(unused, self._convention, options, weights.stamps if weights else None)
+
+    def _inputs(self) -> list[torch.Tensor]:
+        values = (
+            node.meta.get("val") for i, node in enumerate(self.traced.placeholders) if i not in self.traced.stored
+        )
+        return [value for value in values if isinstance(value, torch.Tensor)]
+
+    def _line(self, size: Any) -> Line | None:
+        line = as_line(size) if sizes_in(size) else None
+        bounds = self.traced.ranges.get(line.symbol) if line else None
+        return None if bounds is not None and bounds.is_singleton() else line
+
+    def _fixed(self, shapes: Shapes) -> dict[Any, ValueRanges[Any]]:
+        fixed = {}
+        for value, shape in zip(self._inputs(), shapes, strict=False):
+            for line, size in zip(map(self._line, value.shape), shape, strict=False):
+                if line:
+                    fixed[line.symbol] = ValueRanges.wrap((size - line.offset) // line.factor)
+        return fixed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -100,7 +101,14 @@ class Sizes:
         typical = example_of(size, line)
         if typical is None:
             typical = int(min(max(_TYPICAL_COUNT, least), bounds.upper))
-        self._symbols[line.symbol] = Size.symbol(str(line.symbol), least, most, typical)
+        # A size that is a multiple of 8 comes back as itself from three halvings and doublings, as in a U-Net.
+        step = self._known_divisor(line.symbol) if size.node.hint is not None else 1
+        count = Size.symbol(str(line.symbol), -(-least // step), most and most // step, typical // step)
+        self._symbols[line.symbol] = count.mul(Size(step))
+
+    def _known_divisor(self, symbol: Any) -> int:
+        remainders = [remainder.args for remainder in self._environment.divisible]
+        return math.lcm(*(int(divisor) for base, divisor in remainders if base == symbol and divisor.is_Integer))
 
     def note_squeeze(self, shape: Sequence[Any], axes: int | list[int] | None) -> None:
         """Tracing keeps a varying axis that `squeeze` names, which is wrong when its size is 1."""

@@ -50,6 +50,10 @@ class Traced:
         return self.module.graph.find_nodes(op="placeholder")
 
     @property
+    def weights(self) -> dict[str, torch.Tensor]:
+        return {self.names[place]: tensor for place, tensor in self.stored.items()}
+
+    @property
     def results(self) -> Any:
         return self.module.graph.output_node().args[0]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import json
 import os
 import zipfile
@@ -20,6 +21,7 @@ from tensorweld.torch._settings import Settings
 _SETTINGS_FILE = "tensorweld_settings.json"
 # How an export archive and TorchScript call a TensorRT plan.
 _PLAN_CALL = b"tensorrt.execute_engine"
+_their_load = torch.export.load
 
 
 class LoadedProgram(ExportedProgram):
@@ -66,15 +68,25 @@ def load(
     if format is not None:
         raise Error(f"only export archives can be loaded, not the format {format!r}; compile the model again")
     _check_contents(file_path)
-    extra: dict[str, Any] = {_SETTINGS_FILE: "{}"}
     try:
-        program = torch.export.load(file_path, extra_files=extra)
+        program = _load_export(file_path, extra_files=extra_files)
     except Exception as error:
         raise ValueError(f"expected an export archive in {file_path}: {error}") from error
-    settings = Settings(**json.loads(extra.pop(_SETTINGS_FILE)))
+    return program if isinstance(program, LoadedProgram) else with_settings(program, Settings())
+
+
+@functools.wraps(_their_load)
+def _load_export(f: Any, *, extra_files: dict[str, Any] | None = None, **options: Any) -> ExportedProgram:
+    extra = {_SETTINGS_FILE: None, **(extra_files or {})}
+    program = _their_load(f, extra_files=extra, **options)
+    settings = extra.pop(_SETTINGS_FILE)
     if extra_files is not None:
         extra_files.update(extra)
-    return with_settings(program, settings)
+    return program if settings is None else with_settings(program, Settings(**json.loads(settings)))
+
+
+# Torch-TensorRT's programs read their archives with PyTorch's function, and expect them compiled. Others are unchanged.
+torch.export.load = _load_export
 
 
 def with_settings(program: ExportedProgram, settings: Settings) -> LoadedProgram:

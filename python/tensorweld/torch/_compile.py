@@ -34,12 +34,14 @@ def compile(
     *,
     strict: bool = False,
     dynamic_shapes: Any = None,
+    input_signature: Any = None,
     **settings: Any,
 ) -> Any:
     """Compiles a module, a TorchScript module or an exported program. Inputs are tensors or `Input`s.
 
     `ir="torch_compile"` compiles at the first call. Every other `ir` compiles now and gives a `CompiledModule`.
     """
+    inputs = input_signature if inputs is None else inputs
     settings["enabled_precisions"] = enabled_precisions
     check_names({name: value for name, value in settings.items() if (ir, name) != ("torch_compile", "freeze")})
     if ir == "torch_compile":

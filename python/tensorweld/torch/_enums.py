@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sysconfig
 from enum import Enum, auto
 from typing import Any
 
@@ -53,6 +54,22 @@ class EngineCapability(Enum):
     STANDARD = auto()
     SAFETY = auto()
     DLA_STANDALONE = auto()
+
+
+class Platform(Enum):
+    LINUX_X86_64 = auto()
+    LINUX_AARCH64 = auto()
+    WIN_X86_64 = auto()
+    UNKNOWN = auto()
+
+    @classmethod
+    def current_platform(cls) -> Platform:
+        known = {
+            "linux-x86_64": cls.LINUX_X86_64,
+            "linux-aarch64": cls.LINUX_AARCH64,
+            "win-amd64": cls.WIN_X86_64,
+        }
+        return known.get(sysconfig.get_platform(), cls.UNKNOWN)
 
 
 class Device:

@@ -10,6 +10,7 @@ import torch
 from torch.export import Dim, ShapesCollection
 from torch.utils import _pytree as pytree
 
+from tensorweld._core import Error
 from tensorweld.torch import _enums
 
 _BOUNDS = ("min_shape", "opt_shape", "max_shape")
@@ -54,7 +55,12 @@ class Input:
         tensor_domain: tuple[float, float] = (0, 2),
         torch_tensor: torch.Tensor | None = None,
         name: str = "",
+        shape_ranges: Sequence[Mapping[str, Sequence[int]]] = (),
+        is_shape_tensor: bool = False,
     ) -> None:
+        if is_shape_tensor:
+            raise Error("an input cannot be a shape tensor; have the model read the size from another input's shape")
+        profiles = profiles or shape_ranges
         bounds = [bound for bound in (min_shape, opt_shape, max_shape) if bound is not None]
         if len(bounds) not in (0, 3) or (shape is not None) + bool(bounds) + bool(profiles) != 1:
             raise ValueError("expected either a shape, or all of min_shape, opt_shape and max_shape, or profiles")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch.export import ExportedProgram
 
 from tensorweld._core import Error
+from tensorweld._pytorch.build import Weights
 from tensorweld._pytorch.convention import Convention
 from tensorweld._pytorch.pipeline import Compilation
 from tensorweld._pytorch.tensors import identity
@@ -42,7 +44,7 @@ class CompiledModule(torch.nn.Module):
         return self.engine(*args, **kwargs)
 
     def refit(self, weights: Mapping[str, torch.Tensor]) -> None:
-        """Builds the engine again with other weights. Nothing is traced again, and the kernels are in the cache."""
+        """Gives the engine other weights. Each call, on any thread, sees all of the old ones or all of the new."""
         if weights.keys() != self._weights.keys():
             missing, extra = (
                 sorted(self._weights.keys() - weights.keys()),
@@ -55,11 +57,38 @@ class CompiledModule(torch.nn.Module):
                 raise Error(
                     f"weight '{name}': expected {old.dtype} {list(old.shape)}, got {new.dtype} {list(new.shape)}"
                 )
-        self._build(self._on_devices(weights))
+        first: dict[Any, str] = {}
+        for name, old in self._weights.items():
+            twin = first.setdefault(identity(old), name)
+            if identity(weights[name]) != identity(weights[twin]) and not torch.equal(weights[name], weights[twin]):
+                raise Error(f"the weights '{twin}' and '{name}' were tied and now differ; compile the model again")
+        tied = self._on_devices({name: weights[first[identity(old)]] for name, old in self._weights.items()})
+        if self._shares_engine or not self.engine._refit(Weights(tied)):
+            return self._build(tied)
+        with torch.inference_mode():  # The copies may have been made in that mode.
+            for name in first.values():
+                self._weights[name].copy_(tied[name])
+
+    def __copy__(self) -> CompiledModule:
+        """The two share an engine until either is refitted."""
+        self._shares_engine = True
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def _refitted(self, weights: Mapping[str, torch.Tensor]) -> CompiledModule:
+        """A copy with other weights, and so with an engine of its own."""
+        was_shared = self._shares_engine
+        try:
+            other = copy.copy(self)
+            other.refit(weights)
+        finally:
+            self._shares_engine = was_shared
+        return other
 
     def exported_program(self) -> ExportedProgram:
         """The source program, with the engine's weights."""
-        program, weights = self._program, self._on_devices(self._weights)
+        program, weights = self._program, _convert(self._weights, lambda n, x: x.to(self._devices[n], copy=True))
         for name in program.graph_signature.parameters:
             weights[name] = torch.nn.Parameter(weights[name], requires_grad=False)
         return ExportedProgram(
@@ -79,6 +108,7 @@ class CompiledModule(torch.nn.Module):
 
     def _build(self, weights: Mapping[str, torch.Tensor] | None) -> None:
         with logging._warnings_at_level():
-            self.engine = self._compilation.build(weights)
+            self.engine = self._compilation.build(Weights(weights) if weights else None)
+        self._shares_engine = False
         self._weights = _convert(weights or weights_of(self._program), lambda _, weight: weight.to("cpu", copy=True))
         logging._LOGGER.info("%s", self.engine.report())

@@ -7,29 +7,30 @@ from typing import Any
 
 import torch
 
-from tensorweld.torch._compile import backend
-from tensorweld.torch._settings import check_names
+from tensorweld._accelerate.engines import Favourite
+from tensorweld._accelerate.forward import Forward
+from tensorweld._accelerate.hooks import own_forward
+from tensorweld.torch._settings import Settings
 
 
 class MutableTorchTensorRTModule:
     """Stands in for a model, whose attributes it forwards.
 
-    Every call reads the weights as they are then, so no change to them can be missed. It compiles at the first call,
-    and again when the model's structure or the inputs no longer fit.
+    It compiles at the first call, refits when a weight has changed, and compiles again when the model's structure or
+    the inputs no longer fit.
     """
 
     def __init__(self, pytorch_model: torch.nn.Module, *, strict: bool = True, **settings: Any) -> None:
-        check_names(settings)
-        vars(self).update(original_model=pytorch_model, _settings=settings)
-        self._wrap(None)
+        vars(self).update(original_model=pytorch_model, _settings=Settings.parse(settings))
+        self._start(varies=False)
 
-    def _wrap(self, dynamic: bool | None) -> None:
-        compiled = torch.compile(self.original_model, backend=backend, dynamic=dynamic, options=self._settings)
-        vars(self).update(_compiled=compiled, _dynamic=dynamic)
+    def _start(self, varies: bool) -> None:
+        model, options = self.original_model, self._settings.options()
+        vars(self).update(_forward=Forward(model, own_forward(model), options, varies, Favourite.FIRST_CALL))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with torch.no_grad():
-            return self._compiled(*args, **kwargs)
+            return self._forward(*args, **kwargs)
 
     forward = __call__
 
@@ -41,8 +42,9 @@ class MutableTorchTensorRTModule:
             return value
 
         def method(*args: Any, **kwargs: Any) -> Any:
-            # `module = module.eval()` must not lose the stand-in.
             result = value(*args, **kwargs)
+            self._forward.engines.release_if_changed()
+            # `module = module.eval()` must not lose the stand-in.
             return self if result is self.original_model else result
 
         return method
@@ -59,20 +61,22 @@ class MutableTorchTensorRTModule:
         return type(self.original_model)
 
     def set_expected_dynamic_shape_range(self, args_dynamic_range: Any, kwargs_dynamic_range: Any) -> None:
-        """Lets sizes vary from the first call on. They need no ranges."""
-        self._wrap(True)
+        """Lets sizes vary from the next call on. They need no ranges."""
+        self._start(varies=True)
 
-    def refit_gm(self) -> None:
-        """Has nothing to do, since weights are read at every call."""
+    def compile(self) -> None:
+        """Lets go of what is out of date. The next call refits or compiles."""
+        self._forward.engines.release_if_changed()
+
+    refit_gm = compile
 
     @staticmethod
     def save(module: MutableTorchTensorRTModule, path: str | os.PathLike[str]) -> None:
-        torch.save((module.original_model, module._settings, module._dynamic), path)
+        torch.save(vars(module), path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> MutableTorchTensorRTModule:
         """Reads what `save` wrote. That is a pickle, so the file must be trusted."""
-        model, settings, dynamic = torch.load(path, weights_only=False)
-        module = MutableTorchTensorRTModule(model, **settings)
-        module._wrap(dynamic)
+        module = object.__new__(MutableTorchTensorRTModule)
+        vars(module).update(torch.load(path, weights_only=False))
         return module

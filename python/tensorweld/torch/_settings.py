@@ -51,7 +51,6 @@ _WITHOUT_EFFECT = {
 # With the way forward. A false or empty value is accepted.
 _REFUSED = {
     "calibrator": "there is no INT8 calibration; use enabled_precisions={torch.half}",
-    "input_signature": "give the same nested inputs as inputs=",
     "torch_executed_modules": "name their operators in torch_executed_ops",
     "use_distributed_mode_trace": "compile the part of the model that each process runs",
     "enable_cross_compile_for_windows": "an archive from save() loads on any system",

@@ -52,3 +52,11 @@ warnings = functools.partial(_at, Level.Warning)
 info = functools.partial(_at, Level.Info)
 debug = functools.partial(_at, Level.Debug)
 graphs = functools.partial(_at, Level.Graph)
+_CONTEXTS = {
+    "internal_errors": internal_errors,
+    "error": errors,
+    "warning": warnings,
+    "info": info,
+    "debug": debug,
+    "graphs": graphs,
+}

@@ -6,10 +6,14 @@ nothing, and each context gives back the module.
 
 from __future__ import annotations
 
+import warnings
 from contextlib import nullcontext
-from typing import Any, NoReturn
+from dataclasses import dataclass
+from typing import Any
 
-from tensorweld._core import Error
+from tensorweld.torch._module import CompiledModule
+
+TorchTensorRTModule = CompiledModule
 
 _cudagraphs_mode = False
 
@@ -44,7 +48,48 @@ def get_whole_cudagraphs_mode() -> bool:
     return False
 
 
-def weight_streaming(module: Any) -> NoReturn:
-    raise Error(
-        "tensorweld does not stream weights, so they must fit the GPU; a model in 16 bits needs half the memory"
-    )
+def runtime_config(target_or_targets: Any, **overrides: Any) -> nullcontext[Any]:
+    return nullcontext(target_or_targets)
+
+
+def set_dynamic_shapes_kernel_strategy(target_or_targets: Any, strategy: str) -> nullcontext[Any]:
+    return nullcontext(target_or_targets)
+
+
+@dataclass
+class RuntimeSettings:
+    dynamic_shapes_kernel_specialization_strategy: str = "lazy"
+    cuda_graph_strategy: str = "disabled"
+    runtime_cache: Any = None
+
+
+@dataclass
+class RuntimeCache:
+    """Stays empty, since kernels are in tensorweld's own cache."""
+
+    path: Any = ""
+
+
+def runtime_cache(target_or_targets: Any, path: Any = "", autosave: bool = True) -> nullcontext[RuntimeCache]:
+    return nullcontext(RuntimeCache(path))
+
+
+class weight_streaming(nullcontext[Any]):
+    """All weights stay on the GPU, and a smaller budget gets a warning."""
+
+    def __init__(self, module: Any) -> None:
+        super().__init__(self)
+        self.total_device_budget: int = module.engine.report().weight_bytes
+
+    @property
+    def device_budget(self) -> int:
+        return self.total_device_budget
+
+    @device_budget.setter
+    def device_budget(self, budget: int) -> None:
+        if budget < self.total_device_budget:
+            message = f"tensorweld does not stream weights, so all {self.total_device_budget} bytes stay on the GPU"
+            warnings.warn(message, stacklevel=2)
+
+    def get_automatic_weight_streaming_budget(self) -> int:
+        return self.total_device_budget

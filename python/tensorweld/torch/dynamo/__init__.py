@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import torch
@@ -12,13 +11,21 @@ from torch.utils import _pytree as pytree
 from tensorweld._core import Error
 from tensorweld._pytorch.traced import weights_of
 from tensorweld.torch._archive import LoadedProgram, with_settings
+from tensorweld.torch._archive import load as load_cross_compiled_exported_program
 from tensorweld.torch._compile import compile_program as compile
 from tensorweld.torch._compile import convert_method_to_trt_engine as convert_exported_program_to_serialized_trt_engine
-from tensorweld.torch._compile import trace
+from tensorweld.torch._compile import cross_compile_for_windows, trace
 from tensorweld.torch._input import examples
 from tensorweld.torch._module import CompiledModule
+from tensorweld.torch._settings import Settings as CompilationSettings
+from tensorweld.torch.dynamo import conversion, lowering, utils
+from tensorweld.torch.dynamo._debugger import Debugger
 
-__all__ = ["compile", "convert_exported_program_to_serialized_trt_engine", "export", "refit_module_weights", "trace"]
+__all__ = [
+    "CompilationSettings", "Debugger", "compile", "conversion", "convert_exported_program_to_serialized_trt_engine",
+    "cross_compile_for_windows", "export", "load_cross_compiled_exported_program", "lowering", "refit_module_weights",
+    "trace", "utils",
+]  # fmt: skip
 
 # Wide enough for products in 16 bits, and far below the error of wrong weights.
 _VERIFICATION_TOLERANCE = 0.05
@@ -41,13 +48,14 @@ def refit_module_weights(
     """The compiled module with the weights of another export of the same model, whose input shapes may differ."""
     if not isinstance(new_weight_module, ExportedProgram):
         raise Error(f"expected the new weights as an ExportedProgram, got {type(new_weight_module).__name__}")
-    if isinstance(compiled_module, CompiledModule):
-        module = compiled_module if in_place else copy.copy(compiled_module)
-    elif isinstance(compiled_module, LoadedProgram) and not in_place:
-        module = compiled_module.module()
-    else:
+    weights = weights_of(new_weight_module)
+    if isinstance(compiled_module, LoadedProgram) and not in_place:
+        compiled_module, in_place = compiled_module.module(), True
+    if not isinstance(compiled_module, CompiledModule):
         raise Error(f"expected what compile() gave, or what load() gave without in_place, got {type(compiled_module)}")
-    module.refit(weights_of(new_weight_module))
+    if in_place:
+        compiled_module.refit(weights)
+    module = compiled_module if in_place else compiled_module._refitted(weights)
     if verify_output:
         _verify(module, new_weight_module, arg_inputs, kwarg_inputs)
     return module

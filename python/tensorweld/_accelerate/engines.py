@@ -1,0 +1,307 @@
+"""All that has been compiled for one module, and the choice among it for each call."""
+
+from __future__ import annotations
+
+import math
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+import torch
+
+from tensorweld._accelerate.gradients import Recomputed
+from tensorweld._accelerate.values import Flattener, Pattern, assemble
+from tensorweld._accelerate.variant import Function, Variant, Varying
+from tensorweld._accelerate.watch import Structure, Watch
+from tensorweld._core import Error
+from tensorweld._pytorch.build import TorchEngine
+from tensorweld._pytorch.pipeline import Options
+
+# Bounds on a program that never repeats itself, as when it passes another number to every call.
+_MOST_VARIANTS = 16
+_MOST_STRUCTURES = 4
+_MOST_SHAPES = 4096
+# torch.export keeps its state in globals.
+_TRACING = threading.RLock()
+
+
+class Favourite(Enum):
+    """The shapes that get an engine of their own beside the general one."""
+
+    FIRST_CALL = auto()
+    ONE_ROW = auto()
+    NONE = auto()
+
+
+@dataclass(frozen=True)
+class Task:
+    """A way of calling a module."""
+
+    function: Function
+    favourite: Favourite
+    ignores_ones: bool = False  # Whether it is known to take the same path where a size is 1.
+
+
+@dataclass
+class Compiled:
+    """What there is for one structure of the module. A kind of call is all of it but shapes and values."""
+
+    structure: Structure
+    variants: dict[Any, list[Variant]] = field(default_factory=dict)
+    failures: dict[Any, str] = field(default_factory=dict)
+    chosen: dict[Any, tuple[Variant, TorchEngine]] = field(default_factory=dict)  # By kind and shapes.
+    notes: dict[str, Any] = field(default_factory=dict)  # For the callers' use.
+
+    def all_variants(self) -> list[Variant]:
+        return [variant for variants in self.variants.values() for variant in variants]
+
+
+class _Call:
+    def __init__(self, task: Task, forward: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        flatten = Flattener()
+        self.task, self._forward = task, forward
+        self.pattern: Pattern = flatten(arguments)
+        self.tensors = flatten.tensors
+        self.shapes = tuple([tensor.shape for tensor in self.tensors])
+        autocast = torch._C._is_any_autocast_enabled() and tuple(
+            torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")
+        )
+        types = tuple([(tensor.dtype, tensor.device, tensor.ndim) for tensor in self.tensors])
+        self.kind = task, self.pattern, types, autocast
+
+    def flat_eager(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        return self.flat_results(self.task.function(self._forward, *assemble(self.pattern, tensors)), tensors)
+
+    def flat_results(self, results: Any, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        flatten = Flattener(tensors)
+        flatten.opens_objects = True
+        flatten(results)
+        return flatten.tensors[len(tensors) :]
+
+
+class Engines:
+    def __init__(
+        self, module: torch.nn.Module, options: Options, varies: bool, on_failure: Callable[[Task], None]
+    ) -> None:
+        self._module, self._options, self._varies, self._on_failure = module, options, varies, on_failure
+        self._lock = threading.RLock()
+        self._watch: Watch | None = None
+        self._recent: list[Compiled] = []  # The present structure is first.
+        self._self_changes = 0
+        self.builds: list[str] = []  # The cause of each.
+        self.refits = 0
+        self.eager_calls: Counter[str] = Counter()  # By cause.
+
+    def variants(self) -> list[Variant]:
+        return self._recent[0].all_variants() if self._recent else []
+
+    def notes(self) -> dict[str, Any]:
+        """A place for facts about the module, which is emptied when its structure changes."""
+        with self._lock:
+            self._follow()
+            return self._recent[0].notes
+
+    def run(self, task: Task, forward: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        """What `task.function(forward, *arguments)` gives."""
+        try:
+            call = _Call(task, forward, arguments)
+        except Error as error:
+            self.eager_calls[str(error)] += 1
+            return task.function(forward, *arguments)
+        results: list[Any] = []  # PyTorch's, if it had to make the call.
+
+        def eager() -> Any:
+            results[:] = results or [task.function(forward, *arguments)]
+            return results[0]
+
+        with self._lock:
+            watch = self._follow()
+            chosen = self._recent[0].chosen.get((call.kind, call.shapes))
+            obstacle = _gradient_obstacle(call, self._module) if torch.is_grad_enabled() else None
+            if obstacle or chosen is None:
+                chosen = obstacle or watch.obstacle or self._choose(call, eager)  # type: ignore[assignment]
+                watch = self._follow()
+            parameters = watch.parameters() if torch.is_grad_enabled() else []
+            weights = chosen[0].weights if isinstance(chosen, tuple) else None
+        if isinstance(chosen, str):
+            self.eager_calls[chosen] += 1
+            return eager()
+        variant, engine = chosen  # type: ignore[misc]
+        if not variant.is_repeatable and (results or parameters):
+            self.eager_calls["it writes tensors or is partly compiled, and gradients are on"] += not results
+            return eager()
+        try:
+            if parameters:
+                outputs = Recomputed.apply(engine, call.flat_eager, len(call.tensors), *call.tensors, *parameters)
+            else:
+                outputs = engine(*call.tensors)
+        except Error:
+            if variant.weights is weights:
+                raise
+            return self.run(task, forward, arguments)  # Another thread saw the weights change, and released them.
+        variant.note_writes()
+        return assemble(variant.results, [*call.tensors, *outputs])
+
+    def repeater(self, task: Task, forward: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[[], Any]:
+        """Makes a call that `run` has made again, on the same tensors and with no look at the module.
+
+        It gives the flat results, or None where `run` is needed.
+        """
+        call = _Call(task, forward, arguments)
+        with self._lock:
+            chosen = self._recent[0].chosen.get((call.kind, call.shapes))
+            if chosen is None or chosen[0].state_names:
+                return lambda: None
+            (variant, engine), weights = chosen, chosen[0].weights
+
+        def repeat() -> Any:
+            try:
+                return engine(*call.tensors)
+            except Error:
+                if variant.weights is weights:
+                    raise
+                return None
+
+        return repeat
+
+    def synchronize(self) -> None:
+        """Raises what the GPU found wrong in any call so far."""
+        for variant in self.variants():
+            for engine in variant.engines:
+                engine.synchronize()
+
+    def release_if_changed(self) -> None:
+        """Keeps no weights alive that the module has let go of."""
+        with self._lock:
+            if self._watch and not self._watch.is_current():
+                self._watch = None
+                self._release(lambda _: True)
+
+    def _release(self, is_stale: Callable[[Variant], bool]) -> None:
+        for variant in filter(is_stale, self.variants()):
+            variant.release()
+            self._recent[0].chosen.clear()
+
+    def _follow(self) -> Watch:
+        """Catches up with the module. Engines whose weights are stale are refitted when they are next chosen."""
+        if self._watch and self._watch.is_current():
+            return self._watch
+        watch = Watch(self._module)
+        known = next((compiled for compiled in self._recent if compiled.structure.matches(watch.structure)), None)
+        is_same = known is not None and known is self._recent[0] and not watch.obstacle
+        self._release(lambda variant: not (is_same and variant.has_weights_of(watch)))
+        others = [each for each in self._recent if each is not known and each.structure.has_modules_of(watch.structure)]
+        self._recent = [known or Compiled(watch.structure), *others][:_MOST_STRUCTURES]
+        self._watch = watch
+        return watch
+
+    def _choose(self, call: _Call, eager: Callable[[], Any]) -> tuple[Variant, TorchEngine] | str:
+        """The engine for a call of a new shape, or why there is none."""
+        compiled = self._recent[0]
+        if failure := compiled.failures.get(call.kind):
+            return failure
+        chosen = next(filter(None, (self._try(v, call, eager) for v in compiled.variants.get(call.kind, []))), None)
+        if chosen is None:
+            if len(compiled.all_variants()) + len(compiled.failures) >= _MOST_VARIANTS:
+                return f"it has been traced {_MOST_VARIANTS} times, for other constants, dtypes or shapes"
+            if self._self_changes > _MOST_STRUCTURES:
+                return "its calls change its attributes"
+            # PyTorch goes first. It raises its own errors for bad arguments, and lets lazy layers set themselves up.
+            eager()
+            watch = self._follow()
+            if self._recent[0] is not compiled or watch.obstacle:
+                self._self_changes += 1
+                return "its calls change its attributes"
+            self._self_changes = 0
+            try:
+                chosen = self._trace(call, eager)
+            except Error as error:
+                return self._give_up(call, error)
+        if len(compiled.chosen) >= _MOST_SHAPES:
+            compiled.chosen.clear()
+        if chosen[0].weights is not None:
+            compiled.chosen[call.kind, call.shapes] = chosen
+        return chosen
+
+    def _try(self, variant: Variant, call: _Call, eager: Callable[[], Any]) -> tuple[Variant, TorchEngine] | None:
+        if variant.weights is None and (not variant.engines or variant.engine_for(call.shapes)):
+            if variant.load(self._follow()):
+                self.refits += 1
+            else:
+                self.builds.append("its weights changed, and its engine cannot be refitted")
+        if (engine := variant.engine_for(call.shapes)) is None:
+            return None
+        ones = variant.varying_ones(call.shapes)
+        if any(ones) and not call.task.ignores_ones and ones not in variant.holds_at:
+            variant.holds_at[ones] = variant.is_repeatable and _agree(
+                engine(*call.tensors), call.flat_results(eager(), call.tensors)
+            )
+        return (variant, engine) if variant.holds_at.get(ones, True) else None
+
+    def _trace(self, call: _Call, eager: Callable[[], Any]) -> tuple[Variant, TorchEngine]:
+        """The most general trace that serves the call."""
+        compiled, watch = self._recent[0], self._follow()
+        cause = self._cause(call)
+        attempts = list(Varying) if self._varies else [Varying.NONE]
+        if any(False in variant.holds_at.values() for variant in compiled.variants.get(call.kind, [])):
+            attempts = attempts[-2:]
+        if not any(1 in shape for shape in call.shapes) and len(attempts) == len(Varying):
+            attempts.remove(Varying.ABOVE_ONE)
+        for varying in attempts:
+            try:
+                with _TRACING:
+                    variant = Variant(watch, call.task.function, call.pattern, call.tensors, varying, self._options)
+            except Error:
+                if varying is Varying.NONE:
+                    raise
+                cause += "; its sizes cannot vary" * (varying is attempts[0])
+                continue
+            self.builds.append(cause)
+            compiled.variants.setdefault(call.kind, []).append(variant)
+            if chosen := self._try(variant, call, eager):
+                if call.task.favourite is Favourite.FIRST_CALL:
+                    variant.specialise(watch, call.shapes)
+                elif call.task.favourite is Favourite.ONE_ROW:
+                    variant.specialise(watch, [[1][: len(shape)] for shape in call.shapes])
+                return variant, variant.engine_for(call.shapes) or chosen[1]
+            cause = "it treats a size of 1 differently"
+        raise Error("its engine does not take the shapes that it was built for")
+
+    def _cause(self, call: _Call) -> str:
+        compiled = self._recent[0]
+        if call.kind in compiled.variants:
+            return f"no engine takes the shapes {', '.join(str(list(shape)) for shape in call.shapes[:4])}"
+        if compiled.variants:
+            return "a call with other arguments, constants or dtypes"
+        return "its layers, attributes or dtypes changed" if self.builds else "the first call"
+
+    def _give_up(self, call: _Call, error: Error) -> str:
+        if not self._options.allows_fallback:
+            raise error
+        reason = self._recent[0].failures[call.kind] = str(error).strip().partition("\n")[0]
+        warnings.warn(f"tensorweld leaves {type(self._module).__name__}.forward to PyTorch: {reason}", stacklevel=2)
+        self._on_failure(call.task)
+        return reason
+
+
+def _gradient_obstacle(call: _Call, module: torch.nn.Module) -> str | None:
+    """Why gradients are likely to be wanted, or could not be worked out later."""
+    if module.training or any(tensor.requires_grad for tensor in call.tensors) or call.kind[-1]:
+        return "gradients are on, in training mode, under autocast or for an input; use eval() and torch.no_grad()"
+    return None
+
+
+def _agree(ours: Sequence[torch.Tensor], theirs: Sequence[torch.Tensor]) -> bool:
+    if [x.shape for x in ours] != [x.shape for x in theirs]:
+        return False
+    floats = [x.dtype for x in ours if x.is_floating_point()]
+    tolerance = max((math.sqrt(torch.finfo(dtype).eps) for dtype in floats), default=0)
+    pairs = (
+        (a.double().nan_to_num(0, 0, 0), b.detach().double().nan_to_num(0, 0, 0))
+        for a, b in zip(ours, theirs, strict=True)
+    )
+    return all((a - b).norm() <= tolerance * b.norm() for a, b in pairs)

@@ -1,0 +1,233 @@
+"""`accelerate` on plain modules."""
+
+import copy
+import gc
+import inspect
+import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn
+
+import tensorweld
+from checking import MYSTERY, Function, assert_all_close, device_of, mystery
+
+
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.norm, self.last = nn.Linear(16, 32), nn.BatchNorm1d(32), nn.Linear(32, 8)
+        self.scale, self.offsets = {"default": 2.0}, [torch.tensor(0.5)]
+
+    def forward(self, x, *, negate=False):
+        y = self.last(self.norm(self.first(x)).relu()) * self.scale["default"] + self.offsets[0]
+        return {"y": -y if negate else y, "x": x}
+
+
+def accelerated(model, backend="cpu", **options):
+    return tensorweld.accelerate(model.eval().to(device_of(backend)), backend=backend, **options)
+
+
+@torch.no_grad()
+def agree(model, *args, **kwargs):
+    expected = type(model).forward(model, *args, **kwargs)
+    assert_all_close(model(*args, **kwargs), expected, expected, False, "output")
+
+
+def counts(model):
+    """Builds, refits and calls left to PyTorch."""
+    report = tensorweld.report(model)
+    return len(report.builds), report.refits, report.eager_calls.total()
+
+
+def test_one_build_serves_every_batch(backend):
+    model = accelerated(Network(), backend)
+    assert "Nothing has been compiled yet" in str(tensorweld.report(model))
+    for batch in (1, 5, 2, 1):
+        agree(model, torch.randn(batch, 16, device=device_of(backend)))
+    report = tensorweld.report(model)
+    assert isinstance(report, tensorweld.Report) and (report.backend, report.fallback_ops) == (backend, [])
+    assert report.steps and counts(model) == (1, 0, 0)
+    agree(model, torch.randn(3, 16, device=device_of(backend)), negate=True)
+    assert "Network: a call with other arguments" in str(tensorweld.report(model))
+
+
+def test_it_stays_the_same_module():
+    model, x = Network().eval(), torch.randn(2, 16)
+    keys, signature = list(model.state_dict()), inspect.signature(model.forward)
+    assert tensorweld.accelerate(tensorweld.accelerate(model)) is model and type(model) is Network
+    agree(model, x)
+    assert (list(model.state_dict()), inspect.signature(model.forward)) == (keys, signature)
+    torch.testing.assert_close(tensorweld.compile(model, x)(x), model(x))
+    for other in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        other.last.bias.data += 1
+        agree(other, x)
+        assert counts(other) == (1, 0, 0) and not torch.equal(other(x)["y"], model(x)["y"])
+
+
+def test_weights_are_never_stale(backend):
+    model, x = accelerated(Network(), backend), torch.randn(2, 16, device=device_of(backend))
+    early_alias = model.first.weight.data[1]
+    agree(model, x)
+    changes = [
+        lambda: model.first.weight.data.add_(0.5),
+        lambda: early_alias.neg_(),
+        lambda: model.state_dict()["norm.running_var"].data.mul_(3),
+        lambda: model.load_state_dict(Network().state_dict()),
+        lambda: setattr(model.last, "bias", nn.Parameter(model.last.bias + 1)),
+        lambda: setattr(model.last.weight, "data", model.last.weight.data * 2),
+    ]
+    for number, change in enumerate(changes, 1):
+        change()
+        agree(model, x)
+        agree(model, x)
+        assert counts(model) == (1, number, 0)
+    model.offsets[0].add_(1)
+    agree(model, x)
+
+
+def test_weights_that_numpy_shares_are_compared():
+    model, x = accelerated(Network()), torch.randn(2, 16)
+    array = model.last.bias.detach().numpy()
+    agree(model, x)
+    agree(model, x)
+    array += 1
+    agree(model, x)
+    assert counts(model) == (1, 1, 0)
+
+
+def test_two_models_with_one_weight_both_see_it_change():
+    models, x = [accelerated(Network()), accelerated(Network())], torch.randn(2, 16)
+    models[1].first = models[0].first
+    for _ in range(2):
+        for model in models * 2:
+            agree(model, x)
+        models[0].first.bias.data += 1
+    assert [counts(model) for model in models] == [(1, 1, 0)] * 2
+
+
+def test_layers_attributes_and_dtypes_may_change():
+    model, x = accelerated(Network()), torch.randn(2, 16)
+    for scale in (2.0, 3.0, 2.0):
+        model.scale["default"] = scale
+        agree(model, x)
+    assert counts(model)[0] == 2
+    model.norm = nn.Tanh()
+    agree(model, x)
+    agree(model.double(), x.double())
+    assert counts(model)[::2] == (4, 0)
+
+
+def test_a_converted_model_s_old_weights_are_freed_and_its_return_needs_no_build(backend):
+    model, x = accelerated(nn.Sequential(nn.Linear(16, 32)), backend), torch.randn(2, 16, device=device_of(backend))
+    agree(model, x)
+    old = weakref.ref(model[0].weight.untyped_storage())
+    model.to("cpu", torch.float64)
+    gc.collect()
+    assert old() is None and (backend == "cpu" or tensorweld.report(model).weight_bytes == 0)
+    agree(model.to(x.device, x.dtype), x)
+    assert counts(model) == (1, 1, 0)
+
+
+def test_a_branch_on_a_size_of_one_is_taken():
+    model = accelerated(Function(lambda x: x + 1 if x.shape[0] == 1 else x * 2))
+    for batch in (1, 3, 1, 4):
+        agree(model, torch.randn(batch, 4))
+    assert counts(model) == (2, 0, 0)
+
+
+def test_each_shape_can_have_its_own_build():
+    model = accelerated(Network(), dynamic_shapes=False)
+    for batch in (2, 3, 2):
+        agree(model, torch.randn(batch, 16))
+    assert counts(model) == (2, 0, 0)
+
+
+def test_state_is_written_once_a_call():
+    model = accelerated(Function(lambda x, total: x * 1 + total.add_(x.sum(0)), total=torch.zeros(4)))
+    with torch.no_grad():
+        assert [model(torch.ones(2, 4))[0, 0].item() for _ in range(3)] == [3, 5, 7]
+        model.total = torch.zeros(4)
+        assert [model(torch.ones(2, 4))[0, 0].item() for _ in range(2)] == [3, 5]
+
+
+def test_gradients_are_pytorch_s():
+    model, x = accelerated(Network()), torch.randn(4, 16)
+    plain = type(model).forward(model, x)["y"].square().sum()
+    model(x)["y"].square().sum().backward()
+    torch.testing.assert_close(model.first.weight.grad, torch.autograd.grad(plain, model.first.weight)[0])
+    assert counts(model) == (1, 0, 0)
+    model.train()(x)["y"].sum().backward()
+    assert model.norm.num_batches_tracked == 1 and counts(model)[2] == 1
+
+
+def test_hooks_within_are_called():
+    model, seen = accelerated(Network()), []
+    agree(model, torch.randn(2, 16))
+    with model.first.register_forward_hook(lambda *_: seen.append(1)), torch.no_grad():
+        model(torch.randn(2, 16))
+    agree(model, torch.randn(2, 16))
+    assert seen == [1] and counts(model)[0] == 1 and "Linear in it has hooks" in str(tensorweld.report(model))
+
+
+def test_a_model_that_counts_its_calls_is_left_to_pytorch():
+    class Counting(nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    model = accelerated(Counting())
+    assert [model(torch.ones(2))[0].item() for _ in range(8)] == list(range(1, 9))
+    assert counts(model) == (0, 0, 8)
+
+
+def test_the_parts_of_what_cannot_be_traced_are_compiled():
+    class Branching(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.blocks = nn.ModuleList([Network()])
+
+        def forward(self, x):
+            return self.blocks[0](x if x.sum() > 0 else -x)
+
+    model, x = tensorweld.accelerate(Branching().eval()), torch.randn(2, 16)
+    expected = copy.deepcopy(model.blocks[0])(x if x.sum() > 0 else -x)
+    with pytest.warns(UserWarning, match="leaves Branching.forward to PyTorch"):
+        model(x)
+    torch.testing.assert_close(model(-x), expected)
+    assert tensorweld.report(model).builds == ["blocks.0: the first call"]
+    with pytest.raises(tensorweld.Error, match="could not capture"):
+        accelerated(Branching())(x)
+
+
+def test_an_operator_that_cannot_be_compiled_is_reported():
+    model = tensorweld.accelerate(nn.Sequential(nn.Linear(4, 4), Function(mystery)).eval())
+    with pytest.warns(UserWarning, match="leaves these operators"):
+        for _ in range(2):
+            model[0].bias.data += 1
+            agree(model, torch.randn(2, 4))
+    assert tensorweld.report(model).fallback_ops == [MYSTERY]
+
+
+def test_threads_may_make_the_first_calls_together(backend):
+    model = accelerated(Network(), backend)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda batch: agree(model, torch.randn(batch, 16, device=device_of(backend))), range(2, 14)))
+    assert counts(model)[::2] == (1, 0)
+
+
+def test_bad_arguments():
+    for attempt, message in [
+        (lambda: tensorweld.accelerate("model.onnx"), "expected a torch.nn.Module"),
+        (lambda: tensorweld.accelerate(Network(), backend="gpu"), "gpu"),
+        (lambda: tensorweld.accelerate(Network(), dynamic_shapes={0: None}), "True or False"),
+        (lambda: tensorweld.report(Network()), "has not been given"),
+    ]:
+        with pytest.raises(tensorweld.Error, match=message):
+            attempt()
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
+        accelerated(Network())(torch.randn(2, 5))

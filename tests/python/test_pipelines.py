@@ -1,0 +1,200 @@
+"""`accelerate` on transformers' and diffusers' models, at tiny sizes with random weights."""
+
+import copy
+import functools
+
+import pytest
+import torch
+import transformers
+
+import tensorweld
+from architectures import BOTH, DECODER, T5, TEXT, TOKENS, UNET, VAE, WHISPER
+from checking import device_of
+
+MODELS = {
+    "llama": ("AutoModelForCausalLM", DECODER),
+    "gpt2": ("AutoModelForCausalLM", TEXT | {"n_positions": 40}),
+    "gemma2": ("AutoModelForCausalLM", DECODER | {"sliding_window": 5}),
+    "t5": ("AutoModelForSeq2SeqLM", T5),
+    "bart": ("AutoModelForSeq2SeqLM", BOTH | TOKENS),
+    "whisper": ("AutoModelForSpeechSeq2Seq", WHISPER | {"begin_suppress_tokens": [5], "max_target_positions": 40}),
+}
+
+
+def new_pair(name, backend, dtype=torch.float32, **changes):
+    """A model as it is, and an accelerated copy."""
+    head, config = MODELS[name]
+    torch.manual_seed(0)
+    model = getattr(transformers, head).from_config(transformers.AutoConfig.for_model(name, **config | changes))
+    # Fresh models repeat one token for ever.
+    for weight in model.parameters():
+        weight.data.normal_(*((0, 0.3) if weight.dim() > 1 else (0.5, 0.3)))
+    model = model.eval().to(device_of(backend), dtype)
+    return model, tensorweld.accelerate(copy.deepcopy(model), backend=backend)
+
+
+pair = functools.cache(new_pair)
+
+
+def prompts(model, batch, length):
+    if model.config.model_type == "whisper":
+        return {"input_features": torch.randn(batch, 8, 24, device=model.device)}
+    ids, mask = torch.randint(3, 96, (batch, length)), torch.ones(batch, length, dtype=torch.long)
+    ids[1:, :2], mask[1:, :2] = 1, 0
+    return {"input_ids": ids.to(model.device), "attention_mask": mask.to(model.device)}
+
+
+def generate_both(models, inputs, **options):
+    results = []
+    for model in models:
+        torch.manual_seed(1)
+        results.append(model.generate(**inputs, **{"max_new_tokens": 8, "disable_compile": True} | options))
+    expected, actual = (getattr(result, "sequences", result) for result in results)
+    assert actual.tolist() == expected.tolist()
+    report = tensorweld.report(models[1])
+    assert report.fallback_ops == [] and not report.eager_calls
+    return results
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_new_lengths_and_batches_need_no_build(name, backend):
+    if backend == "cuda" and name != "llama" and not torch.cuda.is_available():
+        pytest.skip("the emulator takes too long")
+    models = pair(name, backend)
+    generate_both(models, prompts(models[0], 1, 6))
+    builds = tensorweld.report(models[1]).builds
+    generate_both(models, prompts(models[0], 3, 9))
+    generate_both(models, prompts(models[0], 1, 4), num_beams=2)
+    assert tensorweld.report(models[1]).builds == builds and len(builds) == 2 + models[0].config.is_encoder_decoder
+
+
+class EndsOnAMultipleOfFive(transformers.StoppingCriteria):
+    def __call__(self, input_ids, scores, **kwargs):
+        return input_ids[:, -1] % 5 == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"do_sample": True, "top_k": 20, "temperature": 2.0, "num_return_sequences": 2},
+        {"repetition_penalty": 1.5, "no_repeat_ngram_size": 2, "min_new_tokens": 3},
+        {"eos_token_id": list(range(30, 50)), "max_new_tokens": 20},
+        {"stopping_criteria": [EndsOnAMultipleOfFive()], "max_new_tokens": 20},
+        {"cache_implementation": "static"},
+        {"cache_implementation": "static", "num_beams": 2},
+        {"prefill_chunk_size": 3},
+        {"max_new_tokens": 1},
+    ],
+    ids=lambda options: "-".join(options),
+)
+@pytest.mark.parametrize("name", ["llama", "gemma2"])
+def test_options_of_generate(name, options):
+    models = pair(name, "cpu")
+    generate_both(models, prompts(models[0], 2, 6), **options)
+
+
+def test_an_encoder_decoder_with_a_static_cache():
+    models = pair("t5", "cpu")
+    generate_both(models, prompts(models[0], 2, 6), cache_implementation="static")
+
+
+def test_prompt_lookup_crops_the_cache():
+    models = pair("llama", "cpu")
+    generate_both(models, {"input_ids": torch.tensor([[5, 6, 7, 5, 6, 7, 5]])}, prompt_lookup_num_tokens=2)
+
+
+def test_a_cache_grows_beyond_its_first_buffers():
+    models = pair("llama", "cpu")
+    generate_both(models, prompts(models[0], 1, 200), max_new_tokens=70, min_new_tokens=70)
+
+
+def test_an_early_end_leaves_scores_cache_and_random_numbers_as_they_would_be():
+    models, states = pair("llama", "cpu"), []
+
+    class Recorder:
+        def put(self, tokens):
+            states.append((tokens.tolist(), torch.rand(1).item()))
+
+        def end(self):
+            self.put(torch.zeros(0))
+
+    options = {
+        "do_sample": True,
+        "eos_token_id": list(range(30, 50)),
+        "min_new_tokens": 3,
+        "max_new_tokens": 30,
+        "streamer": Recorder(),
+    }
+    wanted = {"return_dict_in_generate": True, "output_scores": True, "output_logits": True}
+    theirs, ours = generate_both(models, prompts(models[0], 1, 6), **options, **wanted)
+    assert 7 < ours.sequences.shape[1] < 36 and states[: len(states) // 2] == states[len(states) // 2 :]
+    close = functools.partial(torch.testing.assert_close, atol=1e-4, rtol=1e-4)
+    close((ours.scores, ours.logits), (theirs.scores, theirs.logits))
+    close([layer[:2] for layer in ours.past_key_values], [layer[:2] for layer in theirs.past_key_values])
+
+    # The next turn of a chat.
+    longer = torch.cat([ours.sequences, torch.tensor([[7, 8]])], 1)
+    expected, actual = (
+        model.generate(longer, past_key_values=result.past_key_values, max_new_tokens=4)
+        for model, result in zip(models, (theirs, ours), strict=True)
+    )
+    assert torch.equal(actual, expected)
+
+
+@torch.no_grad()
+def test_a_loop_written_by_hand():
+    logits = []
+    for model in pair("llama", "cpu"):
+        results = model(torch.tensor([[5, 6, 7]]))
+        for token in (8, 9):
+            results = model(torch.tensor([[token]]), past_key_values=results.past_key_values)
+        assert results.past_key_values.get_seq_length() == 5
+        logits.append(results.logits)
+    torch.testing.assert_close(*logits, atol=1e-4, rtol=1e-4)
+    assert not tensorweld.report(model).eager_calls
+
+
+def test_merged_weights_reach_prompt_and_tokens():
+    models = pair("llama", "cpu")
+    inputs = prompts(models[0], 1, 6)
+    before = generate_both(models, inputs)[1]
+    builds, delta = tensorweld.report(models[1]).builds, torch.randn(32, 32)
+    for model in models:
+        model.model.layers[0].self_attn.o_proj.weight.data += delta
+    assert not torch.equal(generate_both(models, inputs)[1], before)
+    assert tensorweld.report(models[1]).builds == builds
+
+
+@pytest.mark.gpu
+def test_a_token_gets_the_decoding_kernels_and_shares_the_prompt_s_weights(cuda):
+    _, model = new_pair("llama", cuda, torch.float16, hidden_size=64, head_dim=16, intermediate_size=128)
+    model.generate(**prompts(model, 1, 6), max_new_tokens=3, min_new_tokens=3)
+    report = tensorweld.report(model)
+    prompt, token, _ = report.engines
+    kernels = [step.kernel for step in token.steps]
+    assert kernels.count("attention_decode") == 2 and kernels.count("matvec") == 4 * 2 + 1 and "scatter" not in kernels
+    assert token.weight_bytes < sum(weight.nbytes for weight in model.parameters()) / 2
+    assert prompt.weight_bytes > 0
+
+
+def test_a_diffusers_pipeline_gives_the_same_images_at_any_resolution(backend):
+    diffusers = pytest.importorskip("diffusers")
+    if backend == "cuda" and not torch.cuda.is_available():
+        pytest.skip("the emulator takes too long")
+    absent = dict.fromkeys(["text_encoder", "tokenizer", "safety_checker", "feature_extractor"])
+    plain = diffusers.StableDiffusionPipeline(
+        vae=diffusers.AutoencoderKL(**VAE).eval(),
+        unet=diffusers.UNet2DConditionModel(**UNET).eval(),
+        scheduler=diffusers.DDIMScheduler(steps_offset=1, clip_sample=False),
+        requires_safety_checker=False,
+        **absent,
+    ).to(device_of(backend))
+    ours = tensorweld.accelerate(copy.deepcopy(plain), backend=backend)
+    for batch, height, width in [(1, 16, 16), (2, 24, 32)]:
+        text = {name: torch.randn(batch, 5, 16) for name in ("prompt_embeds", "negative_prompt_embeds")}
+        options = {"height": height, "width": width, "num_inference_steps": 2, "output_type": "pt"}
+        images = (each(**text, **options, generator=torch.Generator().manual_seed(0)).images for each in (plain, ours))
+        torch.testing.assert_close(*images, atol=1e-4, rtol=1e-4)
+    report = tensorweld.report(ours)
+    assert report.builds == ["vae.decoder: the first call", "unet: the first call"]
+    assert report.fallback_ops == [] and not report.eager_calls

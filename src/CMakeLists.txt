@@ -14,7 +14,7 @@ tensorweld_component(onnx frontend/onnx tensorweld_ops tensorweld_formats tensor
 tensorweld_component(export export tensorweld_passes tensorweld_formats)
 tensorweld_component(compiler compiler tensorweld_onnx tensorweld_engine tensorweld_passes tensorweld_cpu tensorweld_cuda tensorweld_export)
 if(ONNXRUNTIME_INCLUDE_DIR)
-  tensorweld_component(onnxruntime backend/onnxruntime tensorweld_base tensorweld_formats tensorweld_runtime)
+  tensorweld_component(onnxruntime backend/onnxruntime tensorweld_base tensorweld_formats tensorweld_engine)
   target_include_directories(tensorweld_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
   target_link_libraries(tensorweld_compiler PRIVATE tensorweld_onnxruntime)
   set_property(SOURCE compiler/backends.cpp PROPERTY COMPILE_DEFINITIONS TW_HAS_ONNXRUNTIME)

@@ -77,6 +77,6 @@ class Delegate {
 };
 
 /// Makes a delegate available by its name, in place of any that had it, and to the back end "fastest".
-void register_delegate(std::shared_ptr<Delegate> delegate);
+TENSORWELD_API void register_delegate(std::shared_ptr<Delegate> delegate);
 
 }  // namespace tensorweld

@@ -6,13 +6,13 @@
 #include <chrono>
 #include <cstring>
 #include <mutex>
-#include <numeric>
 
 #include "base/cache.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/private_files.h"
 #include "compiler/backends.h"
+#include "engine/layout.h"
 #include "export/export.h"
 #include "runtime/cuda_device.h"
 #include "runtime/driver.h"
@@ -22,9 +22,7 @@ namespace {
 
 constexpr std::string_view kEngines = "engines";
 
-int64_t byte_count(Value value, const Bindings& sizes) {
-  return value->elements().evaluate(sizes) * byte_size(value->dtype);
-}
+int64_t weight_size(Value weight) { return weight->elements().value() * byte_size(weight->dtype); }
 
 /// Visits the tensors of a graph and of those inside it.
 void for_each_tensor(const onnx::Graph& graph, const std::function<void(const onnx::Tensor&)>& visit) {
@@ -97,7 +95,7 @@ class DelegateExecutable final : public Executable {
         identity_(formatted("{} on {}", delegate_->open(device_), device_name())) {
     for (const Port& port : signature_.outputs) depends_on_data_.push_back(signature_.depends_on_data(port.shape));
     for (const auto& [input, value] : graph.updates()) updated_.push_back(input->as<op::Input>()->index);
-    for (const auto& [name, value] : graph.weights()) weight_bytes_ += byte_count(value, {});
+    for (const auto& [name, value] : graph.weights()) weight_bytes_ += weight_size(value);
     const auto context = enter();
     if (options.onnx) {
       try {
@@ -140,7 +138,7 @@ class DelegateExecutable final : public Executable {
     scratch_.resize(updated_.size());
     for (size_t i = 0; i < updated_.size(); ++i) {
       views.push_back(views[updated_[i]]);
-      views.back().data = scratch_[i].reserve(device_, bytes_of(views.back()));
+      views.back().data = scratch_[i].reserve(device_, byte_count(views.back().dtype, views.back().shape));
     }
     run_on(views, call);
     for (size_t i = 0; i < updated_.size(); ++i) {
@@ -180,11 +178,6 @@ class DelegateExecutable final : public Executable {
     cuda::DeviceMemory gpu;
   };
 
-  static size_t bytes_of(const TensorView& tensor) {
-    return std::accumulate(tensor.shape.begin(), tensor.shape.end(), int64_t{byte_size(tensor.dtype)},
-                           std::multiplies{});
-  }
-
   std::string device_name() const { return device_.is_cuda() ? cuda::device_name(device_.index) : "cpu"; }
 
   std::optional<cuda::ContextScope> enter() const {
@@ -198,7 +191,7 @@ class DelegateExecutable final : public Executable {
   }
 
   void copy(const TensorView& to, const void* from, void* stream) const {
-    const size_t bytes = bytes_of(to);
+    const size_t bytes = byte_count(to.dtype, to.shape);
     if (bytes == 0) return;
     if (!device_.is_cuda()) {
       std::memcpy(to.data, from, bytes);
@@ -280,7 +273,7 @@ std::vector<SharedBytes> weights_on_host(const Graph& graph, std::span<const Wei
   std::vector<SharedBytes> all;
   for (const auto& [name, value] : graph.weights()) {
     const WeightData& weight = weights[all.size()];
-    const size_t bytes = byte_count(value, {});
+    const size_t bytes = weight_size(value);
     if (!weight.on_gpu || bytes == 0) {
       all.emplace_back(std::span(static_cast<const std::byte*>(weight.data), bytes), nullptr);
       continue;

@@ -23,7 +23,9 @@ ImportedModel import_model(const OnnxModel& source, const from_onnx::Options& sh
 
 Engine compile(const OnnxModel& source, const from_onnx::Options& shapes, const BuildOptions& options) {
   ImportedModel imported = import_model(source, shapes);
-  return compile(std::move(imported.graph), imported.boundary, imported.weights, options);
+  BuildOptions with_source = options;
+  with_source.onnx = {source.bytes, source.path};
+  return compile(std::move(imported.graph), imported.boundary, imported.weights, with_source);
 }
 
 }  // namespace tensorweld

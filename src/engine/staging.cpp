@@ -50,21 +50,24 @@ Staging::Staging(StagingPool& pool, void* stream) : pool_(pool), stream_(static_
   }
   if (slot_.empty()) {
     slot_.push_back({{}, cuda::create(driver().create_event, cuda::kEventWithoutTiming)});
-  } else {
+  } else if (!slot_.front().is_idle) {
     driver().wait_for_event(stream_, slot_.front().finished.get(), 0);
   }
 }
 
 Staging::~Staging() {
   if (slot_.empty()) return;
-  driver().record_event.unchecked(slot_.front().finished.get(), stream_);
+  // The host writes pinned memory outside any stream's order, so not even a failed call may leave it in use.
+  if (uses_pinned_ && !has_waited_) driver().synchronize_stream.unchecked(stream_);
+  slot_.front().is_idle = uses_pinned_ || has_waited_;
+  if (!slot_.front().is_idle) driver().record_event.unchecked(slot_.front().finished.get(), stream_);
   const std::lock_guard lock(pool_.mutex_);
   pool_.idle_.splice(pool_.idle_.end(), slot_);
 }
 
 void* Staging::next_buffer(size_t bytes) {
   std::vector<cuda::DeviceMemory>& buffers = slot_.front().buffers;
-  if (buffers.size() < copies_.size()) buffers.emplace_back();
+  if (buffers.size() < copies_.size()) buffers.resize(copies_.size());
   cuda::DeviceMemory& buffer = buffers[copies_.size() - 1];
   if (buffer.size() < bytes) {
     if (buffer.size() != 0) driver().synchronize_stream(stream_);
@@ -74,13 +77,34 @@ void* Staging::next_buffer(size_t bytes) {
   return buffer.data();
 }
 
+void* Staging::add_through_pinned_memory(Copy& copy, bool is_read) {
+  std::vector<cuda::PinnedMemory>& all = slot_.front().pinned;
+  if (all.size() < copies_.size()) all.resize(copies_.size());
+  cuda::PinnedMemory& pinned = all[copies_.size() - 1];
+  pinned.reserve(copy.bytes);
+  uses_pinned_ = true;
+  copy.on_host = pinned.data();
+  if (!cuda::PinnedMemory::suits_kernels(copy.bytes, is_read)) copy.on_gpu = next_buffer(copy.bytes);
+  if (is_read && copy.on_gpu != nullptr && is_dense(copy.tensor, copy.order)) {
+    pinned.upload(copy.tensor.data, copy.bytes, address_of(copy.on_gpu), stream_);
+  } else if (is_read) {
+    gather(copy.tensor, copy.order, copy.on_host);
+    if (copy.on_gpu != nullptr) queue(copy, Direction::In);
+  }
+  return copy.on_gpu != nullptr ? copy.on_gpu : pinned.address_for_kernels();
+}
+
 void* Staging::add(const TensorView& tensor, std::span<const int> order, bool is_read, bool is_written) {
   Copy& copy = copies_.emplace_back(Copy{tensor, order, byte_count(tensor.dtype, tensor.shape), is_written});
-  if (slot_.empty() || (is_pageable(tensor) && !is_dense(tensor, order))) {
-    copy.on_host = allocate_host_memory(copy.bytes);
-    if (is_read) gather(tensor, order, copy.on_host.get());
+  if (!slot_.empty() && is_pageable(tensor) && copy.bytes <= cuda::PinnedMemory::kLargest) {
+    return add_through_pinned_memory(copy, is_read);
   }
-  if (slot_.empty()) return copy.on_host.get();
+  if (slot_.empty() || (is_pageable(tensor) && !is_dense(tensor, order))) {
+    copy.owned = allocate_host_memory(copy.bytes);
+    copy.on_host = copy.owned.get();
+    if (is_read) gather(tensor, order, copy.on_host);
+  }
+  if (slot_.empty()) return copy.on_host;
   copy.on_gpu = next_buffer(copy.bytes);
   if (is_read) queue(copy, Direction::In);
   return copy.on_gpu;
@@ -89,8 +113,8 @@ void* Staging::add(const TensorView& tensor, std::span<const int> order, bool is
 void Staging::queue(const Copy& copy, Direction direction) const {
   const bool is_in = direction == Direction::In;
   const cuda::Address dense = address_of(copy.on_gpu);
-  if (!copy.tensor.device.is_cuda() && (copy.on_host || is_dense(copy.tensor, copy.order))) {
-    void* host = copy.on_host ? copy.on_host.get() : copy.tensor.data;
+  if (!copy.tensor.device.is_cuda() && (copy.on_host != nullptr || is_dense(copy.tensor, copy.order))) {
+    void* host = copy.on_host != nullptr ? copy.on_host : copy.tensor.data;
     return is_in ? driver().copy_to_device(dense, host, copy.bytes, stream_)
                  : driver().copy_to_host(host, dense, copy.bytes, stream_);
   }
@@ -110,9 +134,12 @@ void Staging::finish(Executable& executable) {
   for (const Copy& copy : copies_) {
     if (copy.is_written && copy.on_gpu != nullptr) queue(copy, Direction::Out);
   }
-  if (std::ranges::any_of(copies_, is_pageable, &Copy::tensor)) executable.synchronize();
+  if (std::ranges::any_of(copies_, is_pageable, &Copy::tensor)) {
+    executable.synchronize();
+    has_waited_ = true;
+  }
   for (const Copy& copy : copies_) {
-    if (copy.is_written && copy.on_host) scatter(copy.on_host.get(), copy.tensor, copy.order);
+    if (copy.is_written && copy.on_host != nullptr) scatter(copy.on_host, copy.tensor, copy.order);
   }
 }
 

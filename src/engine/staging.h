@@ -10,10 +10,11 @@
 #include "runtime/cuda_device.h"
 #include "runtime/driver.h"
 #include "runtime/executable.h"
+#include "runtime/pinned_memory.h"
 
 namespace tensorweld {
 
-/// GPU memory for the copies, which later calls use again.
+/// GPU and pinned memory for the copies, which later calls use again.
 class StagingPool {
  public:
   explicit StagingPool(Device device) : device_(device) {}
@@ -24,6 +25,8 @@ class StagingPool {
   struct Slot {
     std::vector<cuda::DeviceMemory> buffers;
     cuda::Owned<cuda::Event> finished;
+    std::vector<cuda::PinnedMemory> pinned;
+    bool is_idle = true;  ///< Its last call waited, so `finished` does not matter.
   };
 
   Device device_;
@@ -49,11 +52,13 @@ class Staging {
     std::span<const int> order;
     size_t bytes;
     bool is_written;
-    HostMemory on_host;      ///< The dense form of a strided tensor in pageable memory.
-    void* on_gpu = nullptr;  ///< Null for the CPU.
+    HostMemory owned;
+    std::byte* on_host = nullptr;  ///< The dense form of a tensor in pageable memory: pinned, or else `owned`.
+    void* on_gpu = nullptr;        ///< Null for the CPU, and where kernels reach `on_host`.
   };
 
   void* next_buffer(size_t bytes);
+  void* add_through_pinned_memory(Copy& copy, bool is_read);
   void queue(const Copy& copy, Direction direction) const;
 
   StagingPool& pool_;
@@ -61,6 +66,8 @@ class Staging {
   std::optional<cuda::ContextScope> context_;
   std::list<StagingPool::Slot> slot_;  ///< One on a GPU, else none.
   std::vector<Copy> copies_;
+  bool uses_pinned_ = false;
+  bool has_waited_ = false;
 };
 
 }  // namespace tensorweld

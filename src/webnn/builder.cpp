@@ -49,7 +49,7 @@ MLOperand MLGraphBuilder::single(Operation operation) { return apply(std::move(o
 MLGraph MLGraphBuilder::build(const MLNamedOperands& outputs) {
   const auto graph = std::make_shared<GraphState>(recorder().model(outputs), context_);
   if (context_) {
-    graph->compiled_for(context_);
+    graph->engine_for(context_);
     const auto timeline = context_->enter();
     context_->adopt(graph);
   }

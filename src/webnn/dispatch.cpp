@@ -18,11 +18,11 @@ class Run {
       : timeline_(context->enter()),
         lock_(graph.state().mutex),
         graph_(graph.state()),
-        compiled_(graph_.compiled_for(context)) {
+        engine_(graph_.engine_for(context)) {
     views_.reserve(graph_.inputs.size() + graph_.outputs.size());
   }
 
-  Engine& engine() const { return compiled_.engine; }
+  Engine& engine() const { return engine_; }
 
   /// Adds the next input, or after those the next output. `shape` must outlive the run.
   void add(Type type, const MLIntegers& shape, void* data) {
@@ -56,19 +56,13 @@ class Run {
     return shapes;
   }
 
-  /// Points the `index`th tensor at host memory, after checking its length. The CPU needs it aligned, and otherwise
-  /// gets a buffer that the graph keeps, which is returned.
-  Buffer* point_at_host(size_t index, const Port& port, std::span<const std::byte> memory) {
+  /// Points the `index`th tensor at host memory, after checking its length.
+  void point_at_host(size_t index, const Port& port, std::span<const std::byte> memory) {
     TensorView& view = views_[index];
     const size_t expected = byte_length(type_of(view.dtype), view.shape);
     if (memory.size() != expected) fail("expected {} bytes for '{}', got {}", expected, port.first, memory.size());
     view.data = const_cast<std::byte*>(memory.data());
     view.device = {};
-    if (engine().device().is_cuda() || reinterpret_cast<uintptr_t>(view.data) % Engine::kAlignment == 0) return nullptr;
-    Buffer& buffer = compiled_.staging[index];
-    if (buffer.size() < expected) buffer = Buffer({}, expected);
-    view.data = buffer.data();
-    return &buffer;
   }
 
   std::vector<MLIntegers> output_shapes() const {
@@ -98,7 +92,7 @@ class Run {
   std::unique_lock<std::mutex> timeline_;
   std::lock_guard<std::mutex> lock_;
   GraphState& graph_;
-  GraphState::Compiled& compiled_;
+  Engine& engine_;
   std::vector<TensorView> views_;
 };
 
@@ -146,19 +140,13 @@ void MLContext::compute(const MLGraph& graph, std::span<const HostInput> inputs,
   Run run(state_, graph);
   const std::vector<MLIntegers> shapes = run.add(inputs);
   if (outputs.size() != shapes.size()) fail("expected {} outputs, got {}", shapes.size(), outputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (Buffer* aligned = run.point_at_host(i, graph.inputs()[i], inputs[i].data)) aligned->write(inputs[i].data);
-  }
-  std::vector<const Buffer*> results;
+  for (size_t i = 0; i < inputs.size(); ++i) run.point_at_host(i, graph.inputs()[i], inputs[i].data);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Port& port = graph.outputs()[i];
     run.add(port.second.dataType, shapes[i], nullptr);
-    results.push_back(run.point_at_host(inputs.size() + i, port, outputs[i]));
+    run.point_at_host(inputs.size() + i, port, outputs[i]);
   }
   run.launch();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (results[i] != nullptr) results[i]->read(outputs[i]);
-  }
 }
 
 Report MLContext::report(const MLGraph& graph) { return Run(state_, graph).engine().report(); }

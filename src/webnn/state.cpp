@@ -94,13 +94,12 @@ const Model& GraphState::model() const {
   return *model_;
 }
 
-GraphState::Compiled& GraphState::compiled_for(const std::shared_ptr<ContextState>& user) {
+Engine& GraphState::engine_for(const std::shared_ptr<ContextState>& user) {
   if (context_ && context_ != user) fail("expected a graph of this context, got one of another");
   const Placement& placement = user->placement;
   const std::tuple key{placement.backend, placement.device.is_cuda(), placement.device.index, placement.policy};
   if (const auto found = by_placement_.find(key); found != by_placement_.end()) return found->second;
-  Compiled compiled{compile_model(model(), placement), std::vector<Buffer>(inputs.size() + outputs.size())};
-  return by_placement_.emplace(key, std::move(compiled)).first->second;
+  return by_placement_.emplace(key, compile_model(model(), placement)).first->second;
 }
 
 void GraphState::release() {

@@ -66,17 +66,11 @@ struct TensorState {
 };
 
 struct GraphState {
-  /// The graph on one back end and device.
-  struct Compiled {
-    Engine engine;
-    std::vector<Buffer> staging;  ///< For `compute` on unaligned memory: the inputs, then the outputs.
-  };
-
   GraphState(Model model, std::shared_ptr<ContextState> context);
 
   /// These throw InvalidStateError if the graph is destroyed. The caller holds the mutex.
   const Model& model() const;
-  Compiled& compiled_for(const std::shared_ptr<ContextState>& user);
+  Engine& engine_for(const std::shared_ptr<ContextState>& user);
   void release();
 
   MLGraph::Descriptors inputs, outputs;
@@ -85,7 +79,7 @@ struct GraphState {
  private:
   std::shared_ptr<ContextState> context_;  ///< Null if any may run it.
   std::optional<Model> model_;
-  std::map<std::tuple<std::string, bool, int, Placement::Policy>, Compiled> by_placement_;
+  std::map<std::tuple<std::string, bool, int, Placement::Policy>, Engine> by_placement_;
 };
 
 }  // namespace tensorweld::webnn

@@ -5,15 +5,14 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <numeric>
 
 #include "backend/onnxruntime/library.h"
 #include "base/cache.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "engine/layout.h"
 #include "formats/onnx.h"
-#include "ir/dtype.h"
 #include "runtime/driver.h"
 
 namespace tensorweld::onnxruntime {
@@ -25,10 +24,6 @@ enum class Provider : uint8_t { Cpu, Cuda, TensorRt };
 
 std::string_view name_of(Provider provider) {
   return provider == Provider::Cpu ? "CPU" : provider == Provider::Cuda ? "CUDA" : "TensorRT";
-}
-
-size_t byte_count(DType dtype, std::span<const int64_t> shape) {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{byte_size(dtype)}, std::multiplies{});
 }
 
 template <class Options, class Update>

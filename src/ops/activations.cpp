@@ -49,8 +49,11 @@ Value mish(Builder& b, Value x) {
 
 Value log_softmax(Builder& b, Value x, int axis) {
   const Formula shifted = widened(b, x) - b.reduce(Reduction::Max, widened(b, x), {axis});
-  const Formula total(b, b.reduce(Reduction::Sum, shifted.apply(Function::Exp), {axis}));
-  return (shifted - total.apply(Function::Log)).to(x->dtype);
+  // The largest term is 1, beside which the sum of small ones would be lost.
+  const Formula is_peak = shifted.equals(0);
+  const auto sum = [&](Value terms) { return Formula(b, b.reduce(Reduction::Sum, terms, {axis})); };
+  const Formula excess = sum(shifted.apply(Function::Exp).where(~is_peak, 0)) + (sum(is_peak.to(shifted->dtype)) - 1);
+  return (shifted - excess.apply(Function::Log1p)).to(x->dtype);
 }
 
 }  // namespace tensorweld::ops

@@ -26,6 +26,10 @@ class Conditional {
   bool active_;
 };
 
+struct RanksDiffer : Error {
+  RanksDiffer() : Error("If: the branches give tensors of different ranks, which is not supported in a loop") {}
+};
+
 std::vector<Value> tensors(std::span<const Operand> operands) {
   std::vector<Value> values;
   for (const Operand& operand : operands) {
@@ -52,7 +56,6 @@ Results if_else(const Call& c) {
   const std::optional<Size> known = known_size_of(c, c[0]);
   if (known && known->is_constant()) return chosen(*known != 0);
 
-  struct RanksDiffer {};
   std::vector<Operand> first;
   std::vector<int> ranks;
   const auto traced = [&](bool holds) {
@@ -61,7 +64,7 @@ Results if_else(const Call& c) {
     std::vector<int> own;
     for (Value value : tensors(results)) own.push_back(value->rank());
     if (holds) std::tie(first, ranks) = std::tie(results, own);
-    if (known && own != ranks) throw RanksDiffer();
+    if (own != ranks) throw RanksDiffer();
     return tensors(results);
   };
   try {
@@ -69,8 +72,10 @@ Results if_else(const Call& c) {
         c[0], [&] { return traced(true); }, [&] { return traced(false); });
     return typed(results, first);
   } catch (const RanksDiffer&) {
-    // As where an axis is squeezed only if it has one element.
-    return chosen(c.constraints.assume(*known, formatted("{} != 0", *known)));
+    // One branch must be chosen now, as where an axis is squeezed only if it has one element.
+    if (known) return chosen(c.constraints.assume(*known, formatted("{} != 0", *known)));
+    if (c.constraints.conditional_depth > 0) throw;
+    return chosen(c.known_integers(0).at(0) != 0);
   }
 }
 

@@ -28,16 +28,24 @@ Results gather_elements(const Call& c) {
   return c.like(0, ops::gather_elements(c.b, c[0], axis, wrapped_along(c, axis), OutOfRange::Error));
 }
 
-std::optional<Reduction> combination(const Call& c) {
-  const size_t choice = c.choice("reduction", {"none", "add", "mul", "min", "max"});
-  return choice == 0 ? std::nullopt : std::optional(static_cast<Reduction>(choice - 1));
+using Scatter = std::function<Value(Value x, Value updates, std::optional<Reduction> combine)>;
+
+/// Input 0, with `updates` combined into it as the attribute "reduction" says.
+Results scattered(const Call& c, Value updates, const Scatter& scatter) {
+  const size_t choice = c.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (choice == 0) return c.like(0, scatter(c[0], updates, std::nullopt));
+  if (choice < 5) return scatter(c[0], updates, static_cast<Reduction>(choice - 1));
+  const DType dtype = c[0]->dtype, wide = is_float(dtype) ? DType::Float64 : is_unsigned(dtype) ? DType::UInt64 : DType::Int64;
+  const Formula total(c.b, scatter(c.b.cast(c[0], wide), c.b.cast(updates, wide), Reduction::Sum));
+  Value count = scatter(c.b.full(c[0]->shape, true, wide), c.b.full(updates->shape, true, wide), Reduction::Sum);
+  return total.apply(is_float(dtype) ? Function::Div : Function::FloorDiv, count).to(dtype);
 }
 
 Results scatter_elements(const Call& c) {
   const int axis = c.axis(c[0]->rank(), 0);
-  Value updates = c.constraints.reshape(c[2], c[1]->shape);
-  return c.like(
-      0, ops::scatter_elements(c.b, c[0], axis, wrapped_along(c, axis), updates, OutOfRange::Error, combination(c)));
+  return scattered(c, c.constraints.reshape(c[2], c[1]->shape), [&](Value x, Value updates, auto combine) {
+    return ops::scatter_elements(c.b, x, axis, wrapped_along(c, axis), updates, OutOfRange::Error, combine);
+  });
 }
 
 /// One index for each of the first axes of input 0, from the rows of coordinates of input 1.
@@ -62,8 +70,9 @@ Results scatter_nd(const Call& c) {
   const std::vector<Value> indices = coordinates(c, 0);
   Shape selected(c[1]->shape.begin(), c[1]->shape.end() - 1);
   selected.insert(selected.end(), c[0]->shape.begin() + std::ssize(indices), c[0]->shape.end());
-  Value updates = c.constraints.reshape(c[2], selected);
-  return c.like(0, c.b.scatter(c[0], 0, indices, updates, OutOfRange::Error, combination(c)));
+  return scattered(c, c.constraints.reshape(c[2], selected), [&](Value x, Value updates, auto combine) {
+    return c.b.scatter(x, 0, indices, updates, OutOfRange::Error, combine);
+  });
 }
 
 Results tensor_scatter(const Call& c) {

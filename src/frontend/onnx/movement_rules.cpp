@@ -37,7 +37,8 @@ Results constant_of_shape(const Call& c) {
 }
 
 /// A bound of a slice of an axis of `size`, counted from the front and clamped.
-Size clamped(const Size& bound, const Size& size, const Size& low, const Size& high) {
+Size clamped(Size bound, const Size& size, const Size& low, const Size& high) {
+  if (bound.is_constant()) bound = std::clamp(bound.value(), -Size::kUnbounded / 2, Size::kUnbounded / 2);
   if (bound.is_constant() && !size.is_constant() && bound.value() >= kFarAway) return high;
   if (bound.is_constant() && bound.value() <= -kFarAway && (!size.is_constant() || size.value() < kFarAway)) return low;
   return max(min(bound + size * is_less(bound, 0), high), low);
@@ -174,10 +175,18 @@ Results pad(const Call& c) {
   const bool has_fill = c.optional(2) != nullptr && c[2]->elements() != 0;
   Value fill = has_fill ? c.scalar(2) : c.b.scalar(c.real("value", 0), x->dtype);
   for (size_t i = 0; i < axes.size(); ++i) {
-    const Size &before = amounts[i], &after = amounts[i + axes.size()];
+    Size before = amounts[i], after = amounts[i + axes.size()];
     if (mode == 0) {
       x = ops::pad_constant(c.b, x, fill, axes[i], before, after);
-    } else if (mode == 1 && (max(before, after) - x->dim(axes[i])).max() >= 0) {
+      continue;
+    }
+    // Only what a crop leaves is repeated.
+    const Size kept = x->dim(axes[i]) + min(before, 0) + min(after, 0);
+    c.constraints.require(is_less(-1, kept), formatted("{} >= 0", kept));
+    x = c.b.slice(x, axes[i], -min(before, 0), kept);
+    before = max(before, 0);
+    after = max(after, 0);
+    if (mode == 1 && (max(before, after) - x->dim(axes[i])).max() >= 0) {
       // Reflections repeat with the period of the axis and its mirror image.
       const Size size = x->dim(axes[i]);
       const Formula period(c.b, c.b.size_value(max(size * 2 - 2, 1)));

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import copy
 import fcntl
 import importlib.util
 import multiprocessing
@@ -25,6 +26,10 @@ def export(model: Any, example: Any, path: Path, exporter: str, **options: Any) 
     """`exporter` is "torchscript" or "dynamo"."""
     import torch
 
+    if exporter == "torchscript" and len(example) > 1:
+        # It writes the mask of scaled_dot_product_attention in float32, and so all that follows.
+        model = copy.deepcopy(model)
+        model.model.set_attn_implementation("eager")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(model, example, path, dynamo=exporter == "dynamo", verbose=False, **options)

@@ -40,6 +40,7 @@ void optimize(Graph& graph) {
   run("simplify", simplify);
   run("fold_constants", fold_constants);
   run("simplify", simplify);
+  run("recognize_activations", recognize_activations);
   run("recognize_composites", recognize_composites);
   run("propagate_layouts", propagate_layouts);
   // A normalisation over an image's channels is along the last axis only now.

@@ -20,6 +20,8 @@ class PassRunner {
 
 /// Finds composites that arrive spelled out.
 Graph recognize_composites(const Graph& graph);
+/// Finds SiLU and GELU that arrive spelled out.
+Graph recognize_activations(const Graph& graph);
 /// Finds attention around a Softmax. A query that sees no key then gives zeros, where the spelled-out form gives NaN.
 Graph recognize_attention(const Graph& graph);
 /// Lets attention read the heads of keys and values that several queries share, in place of copies of them.

@@ -23,6 +23,15 @@ bool is_power_of_two(double value) {
   return std::abs(std::frexp(value, &exponent)) == 0.5;
 }
 
+std::optional<std::pair<Value, double>> split_factor(Value x) {
+  if (!x->is(Function::Mul) && !x->is(Function::Div)) return std::nullopt;
+  if (const auto right = uniform_value(x->inputs[1])) {
+    return std::pair(x->inputs[0], x->is(Function::Mul) ? *right : 1 / *right);
+  }
+  const auto left = x->is(Function::Mul) ? uniform_value(x->inputs[0]) : std::nullopt;
+  return left ? std::optional(std::pair(x->inputs[1], *left)) : std::nullopt;
+}
+
 Value ColumnMap::vector(Rewriter& rewriter) const {
   Shape row = repeated->shape;
   std::fill_n(row.begin(), *row_axes(repeated, columns), 1);

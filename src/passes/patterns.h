@@ -8,6 +8,8 @@ namespace tensorweld {
 /// The operand of a Broadcast, or else x.
 inline Value unbroadcast(Value x) { return x->is<op::Broadcast>() ? x->inputs[0] : x; }
 bool is_power_of_two(double value);
+/// Of a product or quotient by a constant: the other operand and the factor.
+std::optional<std::pair<Value, double>> split_factor(Value x);
 
 /// A Map of a tensor and of a vector that is known at load and repeats along the tensor in row-major order.
 struct ColumnMap {

@@ -17,16 +17,6 @@ struct Scores {
 
 bool only_relabels(Value x) { return x->is<op::Reshape>() || (x->is<op::Cast>() && is_float(x->inputs[0]->dtype)); }
 
-/// Of a product or quotient by a constant: the other operand and the factor.
-std::optional<std::pair<Value, double>> split_factor(Value x) {
-  if (!x->is(Function::Mul) && !x->is(Function::Div)) return std::nullopt;
-  if (const auto right = uniform_value(x->inputs[1])) {
-    return std::pair(x->inputs[0], x->is(Function::Mul) ? *right : 1 / *right);
-  }
-  const auto left = x->is(Function::Mul) ? uniform_value(x->inputs[0]) : std::nullopt;
-  return left ? std::optional(std::pair(x->inputs[1], *left)) : std::nullopt;
-}
-
 std::optional<Scores> match_scores(const Uses& uses, Value x, int depth = 8) {
   if (depth == 0 || !uses.has_one_use(x)) return std::nullopt;
   if (x->is<op::MatMul>()) return x->inputs[1]->rank() > 2 ? std::optional(Scores{x}) : std::nullopt;
@@ -48,7 +38,7 @@ std::optional<Scores> match_scores(const Uses& uses, Value x, int depth = 8) {
 
 /// `x` without the constant that it was multiplied by, if any, which goes into `scale`.
 Value without_factor(Builder& b, Value x, double& scale) {
-  if (x->is<op::Transpose, op::Reshape>()) return views::apply(b, *x, without_factor(b, x->inputs[0], scale));
+  if (x->is<op::Transpose, op::Reshape, op::Broadcast>()) return views::apply(b, *x, without_factor(b, x->inputs[0], scale));
   // A 16-bit operand may have been scaled in float32.
   const auto scaled = split_factor(x->is<op::Cast>() ? x->inputs[0] : x);
   if (!scaled) return x;
@@ -64,14 +54,36 @@ Value as_heads(Builder& b, Value x) {
   return views::reshape(b, x, {outer, x->dim(-3), x->dim(-2), x->dim(-1)});
 }
 
+/// The softmax whose NaNs `x` replaces by zeros, which is how exporters spell a query that sees no key; or null.
+Value guarded_softmax(const Uses& uses, Value x) {
+  if (!x->is(Function::Where) || uniform_value(x->inputs[1]) != 0 || !uses.has_one_use(x)) return nullptr;
+  Value is_nan = x->inputs[0], softmax = x->inputs[2];
+  const bool is_guard = is_nan->is(Function::NotEqual) && is_nan->inputs == std::vector{softmax, softmax};
+  return is_guard && uses.has_one_use(is_nan) && uses.users(softmax).size() == 2 && !uses.is_result(softmax) ? softmax : nullptr;
+}
+
+/// A mask that adds 0 or minus infinity as the bool that chooses between them, and any other as it is.
+Value as_choice(Builder& b, Value mask) {
+  if (mask->is_view()) return views::apply(b, *mask, as_choice(b, mask->inputs[0]));
+  Value chosen = mask->is<op::Cast>() && is_float(mask->inputs[0]->dtype) ? as_choice(b, mask->inputs[0]) : mask;
+  if (chosen->dtype == DType::Bool) return chosen;
+  if (!mask->is(Function::Where)) return mask;
+  const auto is_choice = [&](size_t zero, size_t hidden) {
+    return uniform_value(mask->inputs[zero]) == 0 && uniform_value(mask->inputs[hidden]) == -INFINITY;
+  };
+  return is_choice(1, 2) ? mask->inputs[0] : is_choice(2, 1) ? b.map(Function::Not, {mask->inputs[0]}) : mask;
+}
+
 Value find_attention(Rewriter& r, Value mixed) {
   if (!mixed->is<op::MatMul>() || mixed->inputs[1]->rank() < 3) return nullptr;
   Value softmax = mixed->inputs[0];
   while (only_relabels(softmax) && r.uses().has_one_use(softmax)) softmax = softmax->inputs[0];
-  if (!softmax->is<op::Softmax>() || softmax->as<op::Softmax>()->axis != softmax->rank() - 1 ||
-      !r.uses().has_one_use(softmax)) {
+  if (Value guarded = guarded_softmax(r.uses(), softmax)) {
+    softmax = guarded;
+  } else if (!r.uses().has_one_use(softmax)) {
     return nullptr;
   }
+  if (!softmax->is<op::Softmax>() || softmax->as<op::Softmax>()->axis != softmax->rank() - 1) return nullptr;
   std::optional<Scores> scores = match_scores(r.uses(), softmax->inputs[0]);
   if (!scores || scores->product->shape != mixed->inputs[0]->shape || softmax->dim(-1) != scores->product->dim(-1)) {
     return nullptr;
@@ -84,7 +96,9 @@ Value find_attention(Rewriter& r, Value mixed) {
   Value mask = nullptr;
   for (Value term : scores->terms) {
     Value wide = views::reshape(r, r[term], scores->product->shape);
-    if (scores->terms.size() > 1 || wide->dtype != mixed->dtype) wide = r.cast(wide, compute_type(mixed->dtype));
+    if (scores->terms.size() == 1) wide = as_choice(r, wide);
+    const bool is_ready = wide->dtype == DType::Bool || (scores->terms.size() == 1 && wide->dtype == mixed->dtype);
+    if (!is_ready) wide = r.cast(wide, compute_type(mixed->dtype));
     mask = mask != nullptr ? r.add(mask, wide) : wide;
   }
   Value attention = r.attention(as_heads(r, queries), as_heads(r, keys), as_heads(r, r[mixed->inputs[1]]),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "frontend/onnx/literals.h"
 #include "frontend/onnx/rules.h"
 
 namespace tensorweld::from_onnx {
@@ -16,13 +17,6 @@ constexpr int64_t kMostElements = int64_t{1} << 40;
 bool is_literal(const onnx::Tensor& tensor) {
   const bool counts = tensor.type == ElementType::Int64 || tensor.type == ElementType::Int32;
   return tensor.elements() <= (counts ? 1024 : 12);
-}
-
-/// As zero points and masks often are.
-bool is_uniform_integer(const onnx::Tensor& tensor) {
-  const std::optional<DType> dtype = onnx::dtype_of(tensor.type);
-  const std::span<const std::byte> bytes = tensor.data.view();
-  return dtype && !is_float(*dtype) && std::equal(bytes.begin() + byte_size(*dtype), bytes.end(), bytes.begin());
 }
 
 void collect_reads(const onnx::Node& node, std::vector<std::string_view>& names) {
@@ -101,6 +95,7 @@ const Operand& Scope::find(std::string_view name) const {
 }
 
 Operand Translator::stored(const onnx::Tensor& tensor) {
+  if (Value formula = as_formula(builder, tensor)) return formula;
   const bool is_float8 = tensor.type == ElementType::Float8E4M3FN;
   const DType dtype = is_float8 ? DType::Float8 : bits_dtype(tensor.type);
   const Shape shape(tensor.dims.begin(), tensor.dims.end());
@@ -110,8 +105,6 @@ Operand Translator::stored(const onnx::Tensor& tensor) {
   Value value = nullptr;
   if (is_literal(tensor)) {
     value = builder.constant(dtype, stored_shape, {bytes.begin(), bytes.end()});
-  } else if (is_uniform_integer(tensor)) {
-    value = builder.broadcast(builder.constant(dtype, {}, {bytes.begin(), bytes.begin() + byte_size(dtype)}), shape);
   } else {
     Value& weight = weights_[&tensor];
     if (weight == nullptr) {

@@ -105,8 +105,9 @@ Name Exporter::rounded_up(const Name& remainder, const Name& divisor, DType dtyp
 
 Name Exporter::apply_to_floats(Function function, DType dtype, std::vector<Name> x) {
   Writer& w = write_;
-  if (const char* type = float_operator(function)) return w(type, x);
-  if (function == Silu) return w("Mul", {x[0], w("Sigmoid", x)});
+  const bool spells_sigmoid = function == Sigmoid && options_.pin_edge_cases;
+  if (const char* type = float_operator(function); type != nullptr && !spells_sigmoid) return w(type, x);
+  if (function == Silu && !options_.pin_edge_cases) return w("Mul", {x[0], w("Sigmoid", x)});
   if (function == GeluTanh) return w("Gelu", x, {{"approximate", std::string("tanh")}});
 
   const DType wide = compute_type(dtype);
@@ -120,6 +121,13 @@ Name Exporter::apply_to_floats(Function function, DType dtype, std::vector<Name>
   const auto spelled_out = [&]() -> Name {
     switch (function) {
       case Trunc: return w("Where", {is_negative(a), w("Ceil", x), w("Floor", x)});
+      // Engines approximate it to an absolute error, which leaves nothing of a small probability.
+      case Sigmoid: {
+        const Name tail = w("Exp", {w("Neg", {w("Abs", x)})});
+        const Name above = w("Max", {tail, w.cast(w("LessOrEqual", {number(0), a}), DType::Bool, wide)});
+        return w("Div", {above, w("Add", {tail, number(1)})});
+      }
+      case Silu: return w("Div", {a, w("Add", {w("Exp", {w("Neg", x)}), number(1)})});
       case Rsqrt: return w("Reciprocal", {w("Sqrt", x)});
       // Neither this form nor the next cancels near 0.
       case Expm1: return w("Mul", {w("Tanh", {w("Mul", {a, number(0.5)})}), w("Add", {w("Exp", x), number(1)})});

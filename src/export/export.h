@@ -14,7 +14,8 @@ struct ExportOptions {
   std::vector<std::vector<int>> input_orders, output_orders;
   /// Computes 16-bit floats in float32, as engines lack most of their kernels on a CPU.
   bool widen_floats = false;
-  /// Spells out what ONNX leaves open or defines otherwise: NaN in maxima, sorting and casts, and negative indices.
+  /// Spells out what ONNX leaves open or defines otherwise: NaN in maxima, sorting and casts, negative indices, and the
+  /// tail of the sigmoid.
   bool pin_edge_cases = false;
 };
 

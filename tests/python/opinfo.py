@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import io
 import logging
+import os
 import random
 import sys
 import warnings
@@ -127,6 +128,7 @@ def samples_of(info, count, chooser):
 
 
 def main():
+    os.environ.setdefault("TENSORWELD_BACKEND", "cpu")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("operators", nargs="*", help="OpInfo names; by default all")
     parser.add_argument("--samples", type=int, default=8, help="for each operator in float32, and in other dtypes")

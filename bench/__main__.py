@@ -14,7 +14,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from bench import report
-from bench.cases import BEST_PEERS, HEADLINE_MODELS, PEERS, TENSORWELD, Result, load, save
+from bench.cases import BEST_PEERS, HEADLINE_MODELS, PEERS, PRECISIONS, TENSORWELD, Result, load, save
 from bench.worker import Job
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -29,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--models", nargs="+", default=HEADLINE_MODELS, metavar="NAME", help="names in bench/zoo.py, or timm:NAME")
     add("--batch", nargs="+", type=int, default=[1], help="batch sizes")
     add("--dtype", choices=["float16", "bfloat16", "float32"], default="float16", help="of weights and inputs")
+    add("--precision", choices=PRECISIONS, default="", help="for tensorweld; peers keep the dtype")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="where everything runs")
     add(
         "--peers", choices=["none", "best", "all", *PEERS], default="best", help="best: the fastest known for the model"
@@ -105,7 +106,7 @@ def announce(result: Result, seconds: float) -> None:
 
 def run_all(options: argparse.Namespace) -> list[Result]:
     cases = [(model, batch) for batch in options.batch for model in options.models]
-    ours = [Result(model, batch, options.dtype, TENSORWELD) for model, batch in cases]
+    ours = [Result(model, batch, options.dtype, TENSORWELD, options.precision) for model, batch in cases]
     peers = [Result(*case, options.dtype, peer) for case in cases for peer in chosen_peers(options.peers, *case)]
     options.output.parent.mkdir(parents=True, exist_ok=True)
     start = time.monotonic()

@@ -1,4 +1,7 @@
-"""A result is right if it is at most twice as far from eager float32 as eager PyTorch is in the same dtype."""
+"""A result is right if it is at most twice as far from eager float32 as eager PyTorch is in the same dtype.
+
+Under a lower precision, eager PyTorch rounds the same operands in the plainest way.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from dataclasses import dataclass
 
 import torch
 
-from bench import zoo
+from bench import rounding, zoo
 from bench.cases import Check
 
 Function = Callable[..., torch.Tensor]
@@ -43,13 +46,13 @@ def observe_in_float32(model: torch.nn.Module, trials: list[zoo.Inputs]) -> Obse
 class Judge:
     """Runs copies of a model before any compiler has touched it, and later holds a compiled form to their results."""
 
-    def __init__(self, model: torch.nn.Module, example: zoo.Inputs) -> None:
+    def __init__(self, model: torch.nn.Module, example: zoo.Inputs, precision: str = "") -> None:
         self.model = model
         self.trials = zoo.unseen_inputs(model, example)
         self.initial_caches = [cache.clone() for cache in zoo.caches(model)]
         self.exact = observe_in_float32(model, self.trials)
         twin = copy.deepcopy(model)
-        self.eager = observe(twin, twin, self.trials)
+        self.eager = observe(twin, rounding.imitate(twin, precision), self.trials)
         self.least_limit = 1e-5 if next(model.parameters()).dtype == torch.float32 else 1e-3
 
     def check(self, function: Function) -> list[Check]:

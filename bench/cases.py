@@ -9,6 +9,7 @@ from typing import Any
 
 TENSORWELD = "tensorweld"
 PEERS = ("eager", "default", "max-autotune")
+PRECISIONS = ("tf32", "fp16", "bf16", "fp8", "int8", "w8", "w4")
 
 # The fastest peer for each model and batch, and its microseconds, on an H100 80GB HBM3 with PyTorch 2.11 in float16.
 # The times serve daily work, when no peer is run. They are never published.
@@ -52,6 +53,7 @@ class Result:
     batch: int
     dtype: str
     runner: str
+    precision: str = ""
     device_name: str = ""
     torch_version: str = ""
     build_seconds: float | None = None
@@ -67,7 +69,7 @@ class Result:
 
     @property
     def label(self) -> str:
-        return f"{self.model}, batch {self.batch}, {self.runner}"
+        return f"{self.model}, batch {self.batch}, {self.runner} {self.precision}".rstrip()
 
     @property
     def right(self) -> bool:

@@ -44,7 +44,9 @@ def measure(name: str, exporter: str, options: argparse.Namespace, scratch: Path
         return compare(name, exporter, options, scratch, lambda: fcntl.flock(lock, fcntl.LOCK_EX))
 
 
-def compare(name: str, exporter: str, options: argparse.Namespace, scratch: Path, wait_until_alone: Callable[[], None]) -> tuple[str, bool]:
+def compare(
+    name: str, exporter: str, options: argparse.Namespace, scratch: Path, wait_until_alone: Callable[[], None]
+) -> tuple[str, bool]:
     import torch
 
     import tensorweld

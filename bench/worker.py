@@ -58,7 +58,7 @@ def measure(job: Job) -> None:
 
     torch.set_grad_enabled(False)
     model, example = zoo.build(result.model, result.batch, job.device, getattr(torch, result.dtype))
-    judge = accuracy.Judge(model, example)
+    judge = accuracy.Judge(model, example, result.precision)
     synchronize()
     if on_gpu:
         torch.cuda.empty_cache()
@@ -69,7 +69,7 @@ def measure(job: Job) -> None:
     if result.runner == TENSORWELD:
         import tensorweld
 
-        function = engine = tensorweld.compile(model, example)
+        function = engine = tensorweld.compile(model, example, precision=result.precision or None)
         engine(*example)
         engine.synchronize()
         result.steps = len(engine.report().steps)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,9 @@ struct TENSORWELD_API Report {
   int64_t weight_bytes = 0;
   int64_t arena_bytes = 0;  ///< For one call at the sizes of the example.
   double build_seconds = 0;
+  std::string precision;  ///< Empty for the model's own.
+  /// What the precision costs on the example inputs: the largest relative L2 error of an output.
+  std::optional<double> precision_error;
 
   std::string to_string() const;
 };

@@ -11,6 +11,7 @@
 #include "backend/cuda/lower.h"
 #include "base/error.h"
 #include "bindings.h"
+#include "compiler/precision.h"
 #include "frontend/aten/translate.h"
 #include "ir/printer.h"
 #include "passes/passes.h"
@@ -185,6 +186,10 @@ void bind_compiler(nb::module_& module) {
              translation.graph = allow_tf32(translation.graph, in_matmuls, in_convolutions);
            })
       .def("build", &build, nb::arg("boundary"), nb::arg("weights"), nb::arg("options"), ReleaseGil())
+      .def("lower_precision",
+           [](aten::Translation& translation, std::string_view name) {
+             translation.graph = lower_precision(std::move(translation.graph), precision_named(name));
+           })
       .def("lower", &lower, ReleaseGil())
       .def("optimized", [](aten::Translation& translation) {
         optimize(translation.graph);

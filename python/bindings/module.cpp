@@ -1,3 +1,4 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -26,6 +27,8 @@ void bind_reports(nb::module_& module) {
       .def_rw("weight_bytes", &Report::weight_bytes)
       .def_rw("arena_bytes", &Report::arena_bytes)
       .def_rw("build_seconds", &Report::build_seconds)
+      .def_ro("precision", &Report::precision)
+      .def_ro("precision_error", &Report::precision_error)
       .def("__repr__", &Report::to_string);
   nb::class_<Profile>(module, "Profile", "Where the time of one call goes.")
       .def(nb::init<std::vector<Report::Step>, std::vector<double>>())

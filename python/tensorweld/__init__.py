@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from tensorweld._core import Error, Profile, Report
@@ -21,6 +21,8 @@ def compile(
     *,
     backend: str = "auto",
     device: Any = None,
+    precision: str | None = None,
+    calibration: Iterable[Any] | None = None,
     dynamic_shapes: Any = None,
     require_full_compilation: bool = False,
 ) -> Engine:
@@ -35,6 +37,9 @@ def compile(
         backend: `"cuda"` or `"cpu"`, which then runs the model or raises; or `"auto"`, which follows `device`, then
             `TENSORWELD_BACKEND`, then where the model is.
         device: `"cpu"`, `"cuda"`, `"cuda:1"` or a `torch.device`.
+        precision: `"tf32"`, `"fp16"` or `"bf16"` for a float32 model; `"fp8"` or `"int8"` for large products; `"w8"` or
+            `"w4"` for weights alone. The report gives the error that it causes on the example.
+        calibration: The inputs of some typical calls, from which `"int8"` and `"fp8"` take their scales.
         dynamic_shapes: The sizes that vary from call to call, as `torch.export.export` takes them; or `True` for
             all that the model does not fix. For ONNX, where that is the default, a size, `(min, max)` or
             `(min, typical, max)` by the name of a dimension; or `False` for the sizes of the example alone.
@@ -45,12 +50,21 @@ def compile(
         Error: The model cannot be captured or compiled as asked, or the back end is not available.
     """
     if is_onnx(model):
-        return compile_onnx(model, example_inputs, example_kwargs, dynamic_shapes, backend, device)
+        return compile_onnx(
+            model, example_inputs, example_kwargs, dynamic_shapes, backend, device, calibration, precision=precision
+        )
     # Importing torch takes seconds, and the package does not require it.
     from tensorweld._pytorch.pipeline import Compilation, Options, capture
+    from tensorweld._pytorch.precision import Samples
 
     program, convention = capture(model, example_inputs, example_kwargs, dynamic_shapes)
-    return Compilation(program, convention, Options(backend, device, require_full_compilation)).build()
+    samples = (
+        Samples.of(program, example_inputs, example_kwargs, calibration)
+        if precision or calibration is not None
+        else None
+    )
+    options = Options(backend, device, require_full_compilation, precision=precision, samples=samples)
+    return Compilation(program, convention, options).build()
 
 
 def accelerate(
@@ -58,6 +72,7 @@ def accelerate(
     *,
     backend: str = "auto",
     device: Any = None,
+    precision: str | None = None,
     dynamic_shapes: bool = True,
     require_full_compilation: bool = False,
 ) -> T:
@@ -72,7 +87,7 @@ def accelerate(
     from tensorweld import _accelerate
     from tensorweld._pytorch.pipeline import Options
 
-    _accelerate.accelerate(model, Options(backend, device, require_full_compilation), dynamic_shapes)
+    _accelerate.accelerate(model, Options(backend, device, require_full_compilation, precision=precision), dynamic_shapes)
     return model
 
 

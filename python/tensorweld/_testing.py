@@ -26,13 +26,25 @@ def optimized_graph(model: Any, inputs: Any, dynamic_shapes: Any = None) -> str:
 
 
 def lower(
-    model: Any, inputs: Any, capability: int, *, binaries: bool = False, dynamic_shapes: Any = None
+    model: Any,
+    inputs: Any,
+    capability: int,
+    *,
+    binaries: bool = False,
+    dynamic_shapes: Any = None,
+    precision: str | None = None,
 ) -> _core.CudaProgram:
     """The steps and kernels for a typical GPU of `capability` (90 for 9.0), with cubins if asked. It needs no GPU."""
-    return _translate(model, inputs, dynamic_shapes)[0].translation.lower(capability, binaries)
+    translation = _translate(model, inputs, dynamic_shapes)[0].translation
+    if precision:
+        translation.lower_precision(precision)
+    return translation.lower(capability, binaries)
 
 
-def compile_for(model: Any, inputs: Any, capability: int | None, *, dynamic_shapes: Any = None) -> Engine:
+def compile_for(
+    model: Any, inputs: Any, capability: int | None, *, dynamic_shapes: Any = None, precision: str | None = None
+) -> Engine:
     """An engine on this machine's GPU with the kernels that an older one would get."""
     handover, convention = _translate(model, inputs, dynamic_shapes)
-    return TorchEngine(handover, convention, build_options("cuda", None, handover.traced.home, capability=capability))
+    options = build_options("cuda", None, handover.traced.home, capability=capability, precision=precision)
+    return TorchEngine(handover, convention, options)

@@ -8,6 +8,7 @@
 #include "compiler/backends.h"
 #include "compiler/choice.h"
 #include "compiler/delegation.h"
+#include "compiler/precision.h"
 #include "passes/passes.h"
 #include "passes/segments.h"
 
@@ -32,6 +33,9 @@ std::unique_ptr<Executable> build(Graph graph, std::span<const WeightData> weigh
 
 Engine compile(Graph graph, const Boundary& boundary, std::span<const WeightData> weights,
                const BuildOptions& options) {
+  if (options.precision || !options.calibration.empty()) {
+    return compile_in_precision(std::move(graph), boundary, weights, options);
+  }
   const auto start = std::chrono::steady_clock::now();
   Interface ports(graph.signature(), boundary);
   auto [placement, executable] = build_chosen(graph, options.placement, [&](const Placement& exact) {

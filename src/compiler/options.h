@@ -2,7 +2,9 @@
 
 #include <filesystem>
 #include <optional>
+#include <vector>
 
+#include "backend/cpu/tensor.h"
 #include "base/bytes.h"
 #include "compiler/placement.h"
 
@@ -14,11 +16,20 @@ struct OnnxSource {
   std::optional<std::filesystem::path> file;
 };
 
+/// docs/precision.md says what each does.
+enum class Precision : uint8_t { TF32, FP16, BF16, FP8, Int8, W8, W4 };
+
+/// The inputs of one call, as the engine takes them.
+using Sample = std::vector<cpu::Tensor>;
+
 /// How a graph is built, whichever front end it comes from.
 struct BuildOptions {
   Placement placement;
-  std::optional<int> capability;   ///< Builds the CUDA kernels that an older GPU would get.
-  std::optional<OnnxSource> onnx;  ///< A delegate is given this in place of our export.
+  std::optional<int> capability;       ///< Builds the CUDA kernels that an older GPU would get.
+  std::optional<OnnxSource> onnx;      ///< A delegate is given this in place of our export.
+  std::optional<Precision> precision;  ///< Absent for the model's own.
+  std::optional<Sample> example;       ///< On which the error of `precision` is measured.
+  std::vector<Sample> calibration;     ///< From which FP8 and Int8 take their scales.
 };
 
 }  // namespace tensorweld

@@ -128,7 +128,9 @@ Report Engine::report() const {
           .steps = steps_of(summary),
           .weight_bytes = summary.weight_bytes,
           .arena_bytes = summary.arena_bytes,
-          .build_seconds = impl_->build_seconds};
+          .build_seconds = impl_->build_seconds,
+          .precision = impl_->precision,
+          .precision_error = impl_->precision_error};
 }
 
 std::vector<std::vector<int64_t>> Engine::output_shapes(std::span<const TensorView> inputs) const {

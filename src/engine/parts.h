@@ -26,6 +26,8 @@ struct Engine::Parts {
   Placement placement;
   std::unique_ptr<Executable> executable;
   double build_seconds;
+  std::string precision;  ///< See Report for these two.
+  std::optional<double> precision_error;
 };
 
 }  // namespace tensorweld

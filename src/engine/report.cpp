@@ -35,6 +35,11 @@ std::vector<std::string> describe(const std::vector<Report::Step>& steps) {
 std::string Report::to_string() const {
   std::string text = formatted("Back end: {} on {}, because {}\n", backend, device, reason);
   text += formatted("Memory: {} of weights, {} for a call\n", megabytes(weight_bytes), megabytes(arena_bytes));
+  if (!precision.empty()) {
+    text += precision_error ? formatted("Precision: {}, with a relative error of {:.1e} on the example\n", precision,
+                                        *precision_error)
+                            : formatted("Precision: {}, with no example to measure its error on\n", precision);
+  }
   text += formatted("Built in {:.2f} s\n", build_seconds);
   text += fallback_ops.empty() ? "Every operator is compiled\n"
                                : formatted("Not compiled: {}\n", fmt::join(fallback_ops, ", "));

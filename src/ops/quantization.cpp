@@ -86,6 +86,35 @@ Value integer_matmul(Builder& b, Value left, Value left_zero, Value right, Value
   return sums - b.mul(column_zero, b.reduce(Reduction::Sum, b.cast(rows, DType::Int32), {-1}));
 }
 
+Value round_to_levels(Builder& b, Value weights, int bits, int64_t group, DType dtype) {
+  const int top = (1 << bits) - 1;
+  const Shape shape = {weights->dim(0), floor_div(weights->dim(1), group), group};
+  const Formula groups = Formula(b, b.reshape(weights, shape)).widened();
+  const auto over_group = [&](Reduction reduction, Value x) { return Formula(b, b.reduce(reduction, x, {2})); };
+  const auto levels_for = [&](Formula scale, Formula zero_point) {
+    return (groups / scale.widened() + zero_point.widened()).apply(Function::Round).at_least(0).at_most(top);
+  };
+  const double least_scale = dtype == DType::Float16 ? 0x1p-23 : 0x1p-100;
+  // With 0 in the range, the zero point is no larger than a level.
+  const Formula lowest = over_group(Reduction::Min, groups).at_most(0);
+  Formula scale = ((over_group(Reduction::Max, groups).at_least(0) - lowest) / top).at_least(least_scale);
+  Formula zero_point = -lowest / scale;
+  if (bits < 8) {
+    // The line of least squares through the weights and their levels. One more term keeps it from being flat.
+    const auto mean_of = [&](Value x) { return over_group(Reduction::Sum, x) / static_cast<double>(group); };
+    const Formula levels = levels_for(scale, zero_point);
+    const Formula distances = levels - mean_of(levels);
+    const Formula slope = (over_group(Reduction::Sum, distances * groups) + scale) /
+                          (over_group(Reduction::Sum, distances * distances) + 1);
+    scale = slope.at_least(scale / 2);
+    zero_point = mean_of(levels) - mean_of(groups) / scale;
+  }
+  // The levels are chosen for the scale and the zero point as they are stored.
+  scale = scale.to(dtype);
+  zero_point = zero_point.to(dtype);
+  return b.reshape(dequantize(b, levels_for(scale, zero_point).to(DType::UInt8), scale, zero_point), weights->shape);
+}
+
 Value unpack_nibbles(Builder& b, Value bytes, const Shape& shape, DType dtype) {
   const Formula pairs(b, insert_axis(b, bytes, 1));
   const Formula halves = pairs.where(Formula(b, b.iota(2)).equals(0), pairs / 16) & 15;

@@ -25,6 +25,10 @@ Value without_zero_point(Builder& b, Value x, Value zero_point);
 /// between the columns of `right`.
 Value integer_matmul(Builder& b, Value left, Value left_zero, Value right, Value right_zero);
 
+/// Weights [columns, depth], quantised to `bits` bits and dequantised to `dtype`, with a scale and a zero point fitted
+/// to each `group` along the depth.
+Value round_to_levels(Builder& b, Value weights, int bits, int64_t group, DType dtype);
+
 /// From a vector of uint8, each holding two 4-bit elements with the first in the low half, to int8 or uint8.
 Value unpack_nibbles(Builder& b, Value bytes, const Shape& shape, DType dtype);
 Value pack_nibbles(Builder& b, Value x);

@@ -30,7 +30,7 @@ def export(
         return _export(model, example, None, strict)
     try:
         if isinstance(dynamic_shapes, ShapesCollection):
-            dynamic_shapes = dynamic_shapes.dynamic_shapes(model, _as_arguments(inputs, kwargs)[0], dict(kwargs or {}))
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(model, as_arguments(inputs, kwargs)[0], dict(kwargs or {}))
         arguments = inspect.signature(model.forward).bind(*example[0], **example[1]).arguments
     except (TypeError, ValueError) as error:
         raise Error(f"the example does not fit {type(model).__name__}.forward: {error}") from error
@@ -51,7 +51,7 @@ def restore_guards(program: ExportedProgram) -> None:
         check(*values)
 
 
-def _as_arguments(inputs: Any, kwargs: Mapping[str, Any] | None) -> Example:
+def as_arguments(inputs: Any, kwargs: Mapping[str, Any] | None) -> Example:
     if inputs is None and kwargs is None:
         raise Error("expected example inputs for a torch.nn.Module, got none")
     if isinstance(inputs, Mapping) and kwargs is None:
@@ -71,7 +71,7 @@ def _example(model: torch.nn.Module, inputs: Any, kwargs: Mapping[str, Any] | No
             return value.detach()
         return from_array(value, "example").to(home) if isinstance(value, np.ndarray) else value
 
-    return pytree.tree_map(separate, _as_arguments(inputs, kwargs))
+    return pytree.tree_map(separate, as_arguments(inputs, kwargs))
 
 
 def _pair(value: Any, spec: Any) -> Iterator[tuple[torch.Tensor, dict[int, Any]]]:

@@ -20,6 +20,7 @@ from tensorweld._pytorch.export import example_values, export, restore_guards
 from tensorweld._pytorch.handover import Handover
 from tensorweld._pytorch.partition import Partition
 from tensorweld._pytorch.partitioned_engine import PartitionedEngine
+from tensorweld._pytorch.precision import Samples
 from tensorweld._pytorch.sizes import Line, as_line, example_of, sizes_in
 from tensorweld._pytorch.traced import Traced
 
@@ -36,6 +37,8 @@ class Options:
     require_full_compilation: bool = False
     left_to_pytorch: Collection[str] = ()  # Operators, named as in "aten.add.Tensor".
     rewrite: Callable[[Traced], Traced] | None = None  # A last change to the graph.
+    precision: str | None = None
+    samples: Samples | None = None
 
     @property
     def allows_fallback(self) -> bool:
@@ -45,7 +48,7 @@ class Options:
         return self.for_build_on(traced.home)
 
     def for_build_on(self, home: torch.device) -> _core.BuildOptions:
-        return build_options(self.backend, self.device, home)
+        return build_options(self.backend, self.device, home, precision=self.precision)
 
 
 def capture(
@@ -116,7 +119,10 @@ class Compilation:
         if shapes:
             traced = replace(traced, ranges={**traced.ranges, **self._fixed(shapes)})
         options = self._options.for_build(traced)
+        samples = self._options.samples
         if not self._is_whole:
+            if samples and samples.calibration is not None:
+                raise _core.Error("a model that leaves operators to PyTorch cannot be calibrated")
             partition = Partition(traced, self._options.left_to_pytorch)
             partition.announce(self._options.allows_fallback)
             return PartitionedEngine(partition, self._convention, options)
@@ -127,6 +133,8 @@ class Compilation:
         ):
             unused = Handover(traced)
         decompose.refuse(unused)
+        if samples:
+            samples.add_to(options, unused, self._convention)
         return TorchEngine(unused, self._convention, options, weights.stamps if weights else None)
 
     def _inputs(self) -> list[torch.Tensor]:

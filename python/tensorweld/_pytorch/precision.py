@@ -1,14 +1,23 @@
-"""Lowers the precision of a float32 model's products."""
+"""What lowering the precision needs of PyTorch: samples of a model's inputs, and Torch-TensorRT's autocast."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
+from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
 
+from tensorweld import _core
+from tensorweld._calibration import add_sample, calls_of
+from tensorweld._pytorch.convention import Convention
+from tensorweld._pytorch.export import Example, as_arguments
+from tensorweld._pytorch.handover import Handover
 from tensorweld._pytorch.refusals import operator_name
 from tensorweld._pytorch.traced import Traced
 
@@ -16,6 +25,29 @@ _PRODUCTS = {
     *("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "scaled_dot_product_attention", "convolution"),
     *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)),
 }
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The call on which a precision's error is measured, and those from which it takes its scales."""
+
+    example: Example | None
+    calibration: Iterable[Any] | None = None  # Each in a form that `example_inputs` can have.
+
+    @classmethod
+    def of(cls, program: ExportedProgram, inputs: Any, kwargs: Any, calibration: Iterable[Any] | None) -> Samples:
+        given = inputs is not None or kwargs is not None
+        example = as_arguments(inputs, kwargs) if given else program.example_inputs
+        has_values = not any(isinstance(x, torch.Tensor) and (x.is_meta or is_fake(x)) for x in tree_leaves(example))
+        return cls(example if has_values else None, calibration)
+
+    def add_to(self, options: _core.BuildOptions, handover: Handover, convention: Convention) -> None:
+        sources = [handover.sources[i] for i in handover.translation.input_sources]
+        state = [source.stored for source in sources if source.stored is not None]
+        if self.example:
+            add_sample(options, [*convention.flatten(*self.example), *state], calibrates=False)
+        for call in calls_of(self.calibration):
+            add_sample(options, [*convention.flatten(*as_arguments(call, None)), *state], calibrates=True)
 
 
 def narrow_products(traced: Traced, dtype: torch.dtype, is_excluded: Callable[[Node], bool]) -> Traced:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorweld import _arrays, _core
+from tensorweld._calibration import add_sample, calls_of
 from tensorweld._core import Error
 from tensorweld._standalone import FlatConvention, StandaloneEngine
 
@@ -92,10 +93,15 @@ def shapes_of(examples: Mapping[str, Any], dynamic_shapes: Any) -> _core.onnx.Sh
 
 
 def compile_onnx(
-    source: Any, inputs: Any, keywords: Mapping[str, Any] | None, dynamic_shapes: Any, backend: str, device: Any, **options: Any
+    source: Any, inputs: Any, keywords: Mapping[str, Any] | None, dynamic_shapes: Any, backend: str, device: Any, calibration: Any = None, **options: Any
 ) -> StandaloneEngine:
     model = read(source)
     examples = _examples(model, inputs, keywords)
     home = next((str(value.device) for value in examples.values() if getattr(value, "is_cuda", False)), None)
     wanted = None if device is None else str(device)
-    return build(model, shapes_of(examples, dynamic_shapes), _core.BuildOptions(backend, wanted, home, **options))
+    shapes, build_options = shapes_of(examples, dynamic_shapes), _core.BuildOptions(backend, wanted, home, **options)
+    if examples and options.get("precision"):
+        add_sample(build_options, examples.values(), calibrates=False)
+    for call in calls_of(calibration):
+        add_sample(build_options, _examples(model, call, None).values(), calibrates=True)
+    return build(model, shapes, build_options)

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backend/cuda/indexing.h"
+#include "backend/cuda/quantized.h"
 
 namespace tensorweld::cuda {
 namespace {
@@ -35,6 +36,7 @@ Family matmul_family(const Node& matmul, const Target& target) {
   if (matmul.stage != Stage::Call || !shape.depth.is_constant() || !shape.columns.is_constant()) {
     return Family::PlainMatmul;
   }
+  if (reads_quantized_weights(matmul, target)) return Family::Matvec;
   const bool tensor_cores = has_tensor_cores(dtype, target);
   if (compute_type(dtype) == DType::Float32 && dtype != DType::Float8 && matmul.inputs[1]->stage != Stage::Call &&
       shape.batch == 1 && fits(shape.rows, 1, tensor_cores ? kMostMatvecRows : kMostMatvecRowsWithoutTensorCores)) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cuda/quantized.h"
 #include "backend/cuda/rewrites.h"
 #include "backend/cuda/steps.h"
 #include "base/log.h"
@@ -164,6 +165,7 @@ Program lower(Graph graph, const Target& target) {
   PassRunner run(graph);
   run("remove_empty_tensors", remove_empty_tensors);
   run("split_wide_concats", split_wide_concats);
+  run("rewrite_quantized_products", [&](const Graph& g) { return rewrite_quantized_products(g, target); });
   run("unfold_windows", unfold_windows);
   run("widen_combining_scatters", widen_combining_scatters);
   run("pad_heads", pad_heads);

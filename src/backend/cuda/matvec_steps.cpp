@@ -1,6 +1,9 @@
 // Products of a few rows.
+#include "backend/cuda/matvec_steps.h"
+
 #include "backend/cuda/candidates.h"
 #include "backend/cuda/epilogue.h"
+#include "backend/cuda/quantized.h"
 #include "backend/cuda/steps.h"
 #include "base/format.h"
 #include "passes/views.h"
@@ -59,7 +62,20 @@ MatvecTiling choose_tiling(const MatvecProblem& problem, const Target& target) {
 
 }  // namespace
 
+void describe_matvec(Problem& problem, KernelWriter& kernel, const Group& group, int64_t depth) {
+  const int width = least_epilogue_width(group);
+  problem.add(formatted("using Element = {};", device_type(group.anchor->inputs[0]->dtype)));
+  problem.constant("kRows", MatmulShape(*group.anchor).rows);
+  problem.constant("kDepth", depth);
+  problem.constant("kWidth", width);
+  problem.constant("kWeightsAreReadOnce", kernel.plan().program().weights_outgrow_l2());
+  problem.constant("kMeasuresInput", group.row_moments != nullptr);
+  add_sizes(problem, kernel, group);
+  problem.add(Epilogue(kernel, group, width).to_struct());
+}
+
 void add_matvec(PlanBuilder& plan, const Group& group) {
+  if (reads_quantized_weights(*group.anchor, plan.target())) return add_quantized_matvec(plan, group);
   const MatmulShape shape(*group.anchor);
   const DType dtype = group.anchor->inputs[0]->dtype;
   const int vector = 16 / byte_size(dtype);
@@ -80,22 +96,15 @@ void add_matvec(PlanBuilder& plan, const Group& group) {
       {rows, depth / vector, shape.columns.value(), std::max(input.registers().total(), 4), width}, plan.target());
 
   Problem problem;
-  problem.add(formatted("using Element = {};", device_type(dtype)));
-  problem.constant("kRows", rows);
-  problem.constant("kDepth", depth);
+  describe_matvec(problem, kernel, group, depth);
   problem.constant("kLanes", t.lanes);
   problem.constant("kGroups", t.groups);
   problem.constant("kColumns", t.columns);
   problem.constant("kLoads", t.loads);
   problem.constant("kTurns", t.turns);
-  problem.constant("kWidth", width);
-  problem.constant("kWeightsAreReadOnce", plan.program().weights_outgrow_l2());
-  problem.constant("kMeasuresInput", group.row_moments != nullptr);
-  add_sizes(problem, kernel, group);
   problem.add(formatted("TW_INLINE const Element* weights() const {{ return {}; }}",
                         kernel.pointer(dense_buffer(plan, weights), dtype)));
   problem.add(input.to_struct("Input"));
-  problem.add(Epilogue(kernel, group, width).to_struct());
 
   kernel.include("matvec");
   const int totals = t.threads() / std::min(t.lanes, kWarp) * static_cast<int>(rows) * (t.columns + 2);

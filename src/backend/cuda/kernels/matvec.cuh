@@ -7,7 +7,7 @@
 // Output (0, row, column). If kMeasuresInput, it finds the Moments of each row, by kEpsilon and kCentred.
 #pragma once
 
-#include "backend/cuda/kernels/moments.cuh"
+#include "backend/cuda/kernels/row_measures.cuh"
 
 namespace tensorweld {
 
@@ -48,13 +48,12 @@ class Matvec {
     const bool finishes = row < P::kRows && first_column_ + place < p_.columns();
     typename P::Output output;
     if (finishes) output.prepare(p_, 0, row, first_column_ + place);
-    typename P::Input first_inputs[P::kRows];
-    if (kPivots) TW_EACH(i, P::kRows) first_inputs[i].prepare(p_, 0, i, 0);
+    measures_.prepare(p_);
 
     follow_previous_kernel();
     fetch_inputs();
     if (finishes) output.fetch(p_);
-    if (kPivots) TW_EACH(i, P::kRows) first_inputs[i].fetch(p_), pivots_[i] = widen(first_inputs[i].finish(p_)[0]);
+    measures_.fetch(p_);
     multiply_turn(0);
     for (int turn = 1; turn < P::kTurns; ++turn) {
       load_turn(turn);
@@ -65,23 +64,15 @@ class Matvec {
     float* products = reinterpret_cast<float*>(shared_memory());
     float* measures = products + P::kGroups * kWarps * kProducts;
     share<kProducts>(products_, products);
-    if (P::kMeasuresInput) share<2 * P::kRows>(measures_, measures);
+    if (P::kMeasuresInput) share<2 * P::kRows>(measures_.sums(), measures);
     sync_block();
     if (!finishes) return;
 
     Vec<float, P::kWidth> product;
     TW_EACH(i, P::kWidth)
     product.set(i, total<kProducts>(products, place / P::kColumns, row * P::kColumns + place % P::kColumns + i));
-    if constexpr (P::kMeasuresInput) {
-      const float offset = total<2 * P::kRows>(measures, 0, 2 * row) * (1.F / P::kDepth);
-      const float spread = total<2 * P::kRows>(measures, 0, 2 * row + 1) * (1.F / P::kDepth);
-      float pivot = 0;
-      TW_EACH(i, P::kRows) pivot = i == row ? pivots_[i] : pivot;
-      output.finish(p_, product, true,
-                    finish_moments(pivot + offset, spread - offset * offset, P::kEpsilon, P::kCentred));
-    } else {
-      output.finish(p_, product, true, {});
-    }
+    const auto measured = [&](int i) { return P::kMeasuresInput ? total<2 * P::kRows>(measures, 0, 2 * row + i) : 0; };
+    output.finish(p_, product, true, measures_.moments(row, measured(0), measured(1)));
   }
 
  private:
@@ -90,8 +81,6 @@ class Matvec {
   static constexpr int kProducts = P::kRows * P::kColumns;
   static constexpr int kLanesInWarp = least(P::kLanes, kWarp);
   static constexpr int kWarps = P::kLanes / kLanesInWarp;
-  // Distances from the row's first value keep a one-pass variance right under a large mean.
-  static constexpr bool kPivots = P::kMeasuresInput && P::kCentred;
 
   TW_INLINE int k_of(int turn, int load) const { return ((turn * P::kLoads + load) * P::kLanes + lane_) * kVector; }
   TW_INLINE bool inside(int turn, int load) const {
@@ -118,9 +107,7 @@ class Matvec {
         const float x = widen(input[k]);
         TW_EACH(i, P::kColumns)
         products_[row * P::kColumns + i] += x * widen(bit_cast<Vec<T, kVector>>(weights_[load][i])[k]);
-        const float distance = kPivots ? x - pivots_[row] : x;
-        if (kPivots) measures_[2 * row] += distance;
-        measures_[2 * row + 1] += distance * distance;
+        measures_.add(row, x);
       }
     }
   }
@@ -147,8 +134,7 @@ class Matvec {
   uint32_t weights_[P::kLoads][P::kColumns][4];
   typename P::Input inputs_[P::kLoads][P::kRows];
   float products_[kProducts] = {};
-  float measures_[2 * P::kRows] = {};
-  float pivots_[P::kRows] = {};
+  RowMeasures<P> measures_;
 };
 
 }  // namespace tensorweld

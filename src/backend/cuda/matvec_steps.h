@@ -1,0 +1,13 @@
+// What the two matvec kernels share.
+#pragma once
+
+#include "backend/cuda/kernel_writer.h"
+
+namespace tensorweld::cuda {
+
+/// Adds the sizes and the accessor Output. `depth` is that of the padded input.
+void describe_matvec(Problem& problem, KernelWriter& kernel, const Group& group, int64_t depth);
+
+void add_quantized_matvec(PlanBuilder& plan, const Group& group);
+
+}  // namespace tensorweld::cuda

@@ -1,0 +1,136 @@
+#include <algorithm>
+#include <cmath>
+
+#include "ir/element.h"
+#include "passes/precision.h"
+#include "passes/rewrite.h"
+
+namespace tensorweld {
+namespace {
+
+bool is_one_of(Value node, std::initializer_list<Function> functions) {
+  return std::ranges::any_of(functions, [&](Function function) { return node->is(function); });
+}
+
+bool has_finite_value_above(const op::Constant& constant, double limit) {
+  std::vector<float> values(constant.bytes.size() / sizeof(float));
+  std::ranges::copy(constant.bytes, reinterpret_cast<std::byte*>(values.data()));
+  return std::ranges::any_of(values, [&](float value) { return std::isfinite(value) && std::abs(value) > limit; });
+}
+
+/// Whether its result can be far larger than its operands.
+bool grows(Value node) {
+  const auto adds_up = [](const auto* op) {
+    return op != nullptr && (op->reduction == Reduction::Sum || op->reduction == Reduction::Product);
+  };
+  return is_one_of(node, {Function::Exp, Function::Expm1, Function::Pow, Function::Sinh, Function::Cosh}) ||
+         (node->is(Function::Mul) && node->inputs[0] == node->inputs[1]) || adds_up(node->as<op::Reduce>()) ||
+         adds_up(node->as<op::WindowReduce>());
+}
+
+/// Narrowness starts at products and normalisations, so masks, positions and angles never lose a digit.
+class Narrower {
+ public:
+  Narrower(DType dtype, const std::unordered_set<Value>& too_large) : dtype_(dtype), too_large_(too_large) {}
+
+  Value operator()(Rewriter& r, Value old) {
+    if (old->dtype != DType::Float32) return nullptr;
+    if (carries_huge_constant(old)) huge_.insert(old);
+    if (old->stage != Stage::Call) return nullptr;
+    Value narrow = nullptr;
+    if (old->is<op::MatMul, op::Convolution>()) {
+      if (!all_fit(old->inputs) || old->inputs[0]->dtype != DType::Float32 || is_outer_product(old)) return nullptr;
+      if (!fits(old)) return with_narrow_operands(r, old, 2, DType::Float32);
+      narrow = with_narrow_operands(r, old, 2, dtype_);
+    } else if (fits(old)) {
+      narrow = narrowed(r, old);
+    }
+    if (narrow == nullptr) return nullptr;
+    narrow_.insert(old);
+    // Simplifying removes this cast wherever the user is narrow too.
+    return r.cast(narrow, DType::Float32);
+  }
+
+ private:
+  static bool is_outer_product(Value product) { return product->is<op::MatMul>() && product->inputs[0]->dim(-1) == 1; }
+  bool fits(Value x) const { return !huge_.contains(x) && !too_large_.contains(x); }
+  bool all_fit(std::span<const Value> values) const {
+    return std::ranges::all_of(values, [&](Value x) { return fits(x); });
+  }
+
+  bool carries_huge_constant(Value node) const {
+    if (const auto* constant = node->as<op::Constant>())
+      return has_finite_value_above(*constant, safe_magnitude(dtype_));
+    if (node->is<op::Softmax, op::Normalize, op::Attention>() ||
+        is_one_of(node, {Function::Exp, Function::Sigmoid, Function::Tanh})) {
+      return false;
+    }
+    // Clamping to a huge bound makes nothing huge.
+    const bool clamps = is_one_of(node, {Function::Min, Function::Max});
+    return std::ranges::any_of(node->inputs,
+                               [&](Value x) { return huge_.contains(x) && !(clamps && uniform_value(x)); });
+  }
+
+  /// Whether an operand loses nothing in 16 bits, or is a weight, which a 16-bit model would round too.
+  bool is_ready(Value x) const {
+    if (x->dtype != DType::Float32 || narrow_.contains(x)) return true;
+    if (const std::optional<double> value = uniform_value(x)) {
+      return with_element(dtype_, [&]<class T>(T) { return convert<double>(convert<T>(*value)) == *value; });
+    }
+    while (x->is_view()) x = x->inputs[0];
+    return x->stage != Stage::Call && fits(x);
+  }
+
+  Value with_narrow_operands(Rewriter& r, Value old, size_t count, DType result) const {
+    std::vector<Value> inputs = r.inputs_of(old);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const bool narrows = i < count || (old->is<op::Attention>() && narrow_.contains(old->inputs[i]));
+      if (narrows && inputs[i]->dtype == DType::Float32) inputs[i] = r.cast(inputs[i], dtype_);
+    }
+    return r.emit(old->op, std::move(inputs), result, old->shape);
+  }
+
+  /// The node in 16 bits, or null if it stays in float32.
+  Value narrowed(Rewriter& r, Value old) const {
+    const auto rounded = [&] { return r.cast(r.emit(old->op, r.inputs_of(old), old->dtype, old->shape), dtype_); };
+    const auto is_narrow = [&](Value x) { return narrow_.contains(x); };
+    if (old->is<op::Attention>()) {
+      // Converting a whole float32 cache for one query would take longer than the attention.
+      const bool reads_cache = old->dim(2) == 1 && !is_narrow(old->inputs[1]) && !is_narrow(old->inputs[2]);
+      return all_fit(std::span(old->inputs).first(3)) && !reads_cache ? with_narrow_operands(r, old, 3, dtype_)
+                                                                      : nullptr;
+    }
+    if (old->is<op::Normalize>())
+      return is_narrow(old->inputs[0]) ? with_narrow_operands(r, old, 1, dtype_) : rounded();
+    const bool may_narrow = old->is_view() || old->is<op::Map, op::Concat, op::Pad, op::Unfold, op::Gather, op::Scatter,
+                                                      op::Reduce, op::WindowReduce, op::Softmax>();
+    if (!may_narrow || grows(old) || std::ranges::none_of(old->inputs, is_narrow)) return nullptr;
+    if (std::ranges::all_of(old->inputs, [&](Value x) { return is_ready(x); })) {
+      return with_narrow_operands(r, old, old->inputs.size(), dtype_);
+    }
+    return old->is<op::Map>() ? rounded() : nullptr;
+  }
+
+  DType dtype_;
+  const std::unordered_set<Value>& too_large_;
+  std::unordered_set<Value> narrow_, huge_;
+};
+
+}  // namespace
+
+bool is_float32_model(const Graph& graph) {
+  const auto has_product = [&](DType dtype) {
+    return std::ranges::any_of(graph.nodes(), [&](Value node) {
+      return node->is<op::MatMul, op::Convolution, op::Attention>() && node->inputs[0]->dtype == dtype;
+    });
+  };
+  return has_product(DType::Float32) && !has_product(DType::Float16) && !has_product(DType::BFloat16);
+}
+
+double safe_magnitude(DType dtype) { return dtype == DType::Float16 ? 0x1p14 : 0x1p126; }
+
+Graph narrow_floats(const Graph& graph, DType dtype, const std::unordered_set<Value>& too_large) {
+  return rewrite(graph, Narrower(dtype, too_large));
+}
+
+}  // namespace tensorweld

@@ -176,6 +176,9 @@ ARCHITECTURES = {
     "gpt_neox": from_transformers("gpt_neox", TEXT),
     "llama": from_transformers("llama", DECODER, head="AutoModelForCausalLM"),
     "mixtral": from_transformers("mixtral", EXPERTS),
+    "qwen3_moe": from_transformers(
+        "qwen3_moe", DECODER | {"num_experts": 12, "num_experts_per_tok": 1, "moe_intermediate_size": 16}, lambda: tokens(4)
+    ),
     "modernbert": from_transformers("modernbert", TEXT | {"local_attention": 4, "cls_token_id": 0, "sep_token_id": 2}),
     "mpnet": from_transformers("mpnet", TEXT),
     "opt": from_transformers("opt", TEXT | {"ffn_dim": 48, "word_embed_proj_dim": 32}),

@@ -71,7 +71,7 @@ def _step(
     position: torch.Tensor,
 ) -> tuple[torch.Tensor, Any, list[Pair]]:
     """The logits, the model's results without the cache, and cross-attention's keys and values if they are new."""
-    batch, length = next(iter(arguments.values())).shape[:2]
+    batch = next(iter(arguments.values())).shape[0]
     _tie_sizes(pairs, batch)
     cache = caches.Cache(layers=[_BufferLayer(pair, position) for pair in pairs])
     cross = caches.DynamicCache()
@@ -81,13 +81,9 @@ def _step(
             cross.layers.append(layer := caches.DynamicLayer())
             layer.keys, layer.values, layer.is_initialized = keys, values, True
         cache = caches.EncoderDecoderCache(cache, cross)
-    arguments = dict(arguments)
     if (mask := arguments.get(prefix + "attention_mask")) is not None:
         torch._check(mask.shape[0] == batch)
         torch._check(mask.shape[1] == pairs[0][0].shape[2])
-        arguments[prefix + "attention_mask"] = mask * (
-            torch.arange(mask.shape[1], device=mask.device) < position + length
-        )
     results = forward(**arguments, past_key_values=cache)
     rest = type(results)(**{name: value for name, value in results.items() if name != "past_key_values"})
     return results.logits, rest, [] if cross_pairs else [(layer.keys, layer.values) for layer in cross.layers]
@@ -209,6 +205,7 @@ class Decoding:
         self._buffers.reserve(self._count)
         pairs, name = self._buffers.pairs, self._prefix + "attention_mask"
         if (mask := self._arguments.get(name)) is not None:
+            # Later positions are shown in advance, since causality hides them until their turn.
             self._arguments[name] = torch.nn.functional.pad(mask, (0, pairs[0][0].shape[2] - mask.shape[1]), value=1)
         cross = None
         if self._cache is not _own_part(self._cache):
@@ -272,6 +269,8 @@ class CachedForward(Forward):
             return getattr(config, name, None) if kwargs.get(name) is None else kwargs[name]
 
         if not setting("return_dict") or setting("use_cache") is False or setting("output_attentions"):
+            return None
+        if setting("is_causal") is False:
             return None
         mask = kwargs.get(prefix + "attention_mask")
         expected = (len(kwargs[main]), int(cache.get_seq_length()) + kwargs[main].shape[1])

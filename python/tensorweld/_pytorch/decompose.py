@@ -12,6 +12,7 @@ import torch
 from torch.export import ExportedProgram
 
 from tensorweld import _core
+from tensorweld._pytorch.experts import GROUPED_PRODUCTS, grouped_product
 from tensorweld._pytorch.handover import Handover
 from tensorweld._pytorch.refusals import describe, operator_name
 from tensorweld._pytorch.traced import Traced
@@ -72,7 +73,8 @@ def _remedies(handover: Handover) -> dict[Any, Any]:
     unknown = {op for op in targets if not _core.is_supported(operator_name(op))}
     if not unknown:
         return {}
-    return {op: rule for op, rule in torch._decomp.decomposition_table.items() if op in unknown} | core_decompositions()
+    known = {op: rule for op, rule in torch._decomp.decomposition_table.items() if op in unknown}
+    return known | {op: grouped_product for op in unknown if str(op) in GROUPED_PRODUCTS} | core_decompositions()
 
 
 def _retrace(program: ExportedProgram, table: dict[Any, Any]) -> Traced:

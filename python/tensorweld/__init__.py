@@ -24,6 +24,7 @@ def compile(
     precision: str | None = None,
     calibration: Iterable[Any] | None = None,
     dynamic_shapes: Any = None,
+    tune: bool = False,
     require_full_compilation: bool = False,
 ) -> Engine:
     """Compiles a model into an engine that is called as the model is.
@@ -43,6 +44,7 @@ def compile(
         dynamic_shapes: The sizes that vary from call to call, as `torch.export.export` takes them; or `True` for
             all that the model does not fix. For ONNX, where that is the default, a size, `(min, max)` or
             `(min, typical, max)` by the name of a dimension; or `False` for the sizes of the example alone.
+        tune: Whether to time several tilings of each kernel on the GPU. The cache remembers the winners.
         require_full_compilation: Whether an operator that cannot be compiled is an error, as it is with a named back
             end. Otherwise PyTorch runs it, and a warning says so.
 
@@ -51,7 +53,15 @@ def compile(
     """
     if is_onnx(model):
         return compile_onnx(
-            model, example_inputs, example_kwargs, dynamic_shapes, backend, device, calibration, precision=precision
+            model,
+            example_inputs,
+            example_kwargs,
+            dynamic_shapes,
+            backend,
+            device,
+            calibration,
+            precision=precision,
+            tune=tune,
         )
     # Importing torch takes seconds, and the package does not require it.
     from tensorweld._pytorch.pipeline import Compilation, Options, capture
@@ -63,7 +73,7 @@ def compile(
         if precision or calibration is not None
         else None
     )
-    options = Options(backend, device, require_full_compilation, precision=precision, samples=samples)
+    options = Options(backend, device, require_full_compilation, precision=precision, tune=tune, samples=samples)
     return Compilation(program, convention, options).build()
 
 
@@ -74,6 +84,7 @@ def accelerate(
     device: Any = None,
     precision: str | None = None,
     dynamic_shapes: bool = True,
+    tune: bool = False,
     require_full_compilation: bool = False,
 ) -> T:
     """Makes a model's calls run on engines, in place. It compiles at the first call, and follows changes to the model.
@@ -87,7 +98,9 @@ def accelerate(
     from tensorweld import _accelerate
     from tensorweld._pytorch.pipeline import Options
 
-    _accelerate.accelerate(model, Options(backend, device, require_full_compilation, precision=precision), dynamic_shapes)
+    _accelerate.accelerate(
+        model, Options(backend, device, require_full_compilation, precision=precision, tune=tune), dynamic_shapes
+    )
     return model
 
 

@@ -25,8 +25,9 @@ std::unique_ptr<Executable> build(Graph graph, std::span<const WeightData> weigh
                          [&](size_t index, auto own) { return build(std::move(cut.graphs[index]), own, options); });
   }
   optimize(graph);
-  return device.is_cuda() ? cuda::build(std::move(graph), weights, device.index, options.capability)
-                          : cpu::build(expand_composites(graph, [](const Node&) { return false; }), weights);
+  return device.is_cuda()
+             ? cuda::build(std::move(graph), weights, device.index, {options.capability, options.tune, options.tiling})
+             : cpu::build(expand_composites(graph, [](const Node&) { return false; }), weights);
 }
 
 }  // namespace

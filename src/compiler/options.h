@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "backend/cpu/tensor.h"
@@ -26,6 +27,8 @@ using Sample = std::vector<cpu::Tensor>;
 struct BuildOptions {
   Placement placement;
   std::optional<int> capability;       ///< Builds the CUDA kernels that an older GPU would get.
+  bool tune = false;                   ///< Measures tilings on the GPU.
+  std::string tiling;                  ///< For tests: part of the description of the tilings to prefer.
   std::optional<OnnxSource> onnx;      ///< A delegate is given this in place of our export.
   std::optional<Precision> precision;  ///< Absent for the model's own.
   std::optional<Sample> example;       ///< On which the error of `precision` is measured.

@@ -56,9 +56,13 @@ class Frame {
   std::optional<Staging> staging_;
 };
 
+Report::Step step_of(const StepSummary& step) { return {step.kernel, step.detail, step.layers}; }
+
 std::vector<Report::Step> steps_of(const ExecutableSummary& summary) {
   std::vector<Report::Step> steps;
-  for (const auto& [kernel, detail, layers] : summary.steps) steps.push_back({kernel, detail, layers});
+  for (const StepSummary& step : summary.steps) {
+    if (!step.is_idle) steps.push_back(step_of(step));
+  }
   return steps;
 }
 
@@ -154,9 +158,18 @@ void Engine::run(std::span<const TensorView> inputs, const Allocate& allocate, v
 }
 
 Profile Engine::profile(std::span<const TensorView> inputs, const Allocate& allocate, void* stream) {
-  Profile profile{.steps = steps_of(impl_->executable->summary())};
-  impl_->call(inputs, allocate, stream,
-              [&](const Call& call) { profile.microseconds = impl_->executable->profile(call); });
+  std::vector<double> times;
+  impl_->call(inputs, allocate, stream, [&](const Call& call) { times = impl_->executable->profile(call); });
+  const std::vector<StepSummary> steps = impl_->executable->summary().steps;
+  // Sizes unlike the example's run other steps, and then only their times tell which.
+  bool is_like_example = true;
+  for (size_t i = 0; i < steps.size(); ++i) is_like_example &= !steps[i].is_idle || times.at(i) == 0;
+  Profile profile;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (is_like_example ? steps[i].is_idle : times.at(i) == 0) continue;
+    profile.steps.push_back(step_of(steps[i]));
+    profile.microseconds.push_back(times.at(i));
+  }
   return profile;
 }
 

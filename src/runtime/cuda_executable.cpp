@@ -49,7 +49,9 @@ class CudaExecutable final : public Executable {
     ExecutableSummary summary{.device = device_name(program_->device()),
                               .weight_bytes = static_cast<int64_t>(program_->resident_bytes()),
                               .arena_bytes = program_->arena_layout(typical).bytes};
-    for (const Step& step : program_->plan().steps) summary.steps.push_back(step.summary);
+    for (const Step& step : program_->plan().steps) {
+      summary.steps.emplace_back(step.summary).is_idle = (step.grid[1] * step.grid[2]).evaluate(typical) == 0;
+    }
     return summary;
   }
 

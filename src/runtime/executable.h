@@ -41,6 +41,7 @@ struct StepSummary {
   std::string kernel;
   std::string detail;
   std::vector<std::string> layers;
+  bool is_idle = false;  ///< It serves other sizes than the example's.
 };
 
 struct ExecutableSummary {

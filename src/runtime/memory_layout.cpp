@@ -35,7 +35,7 @@ MemoryLayout lay_out(std::vector<Allocation> allocations, bool reuse) {
         offset = std::max(offset, other.end);
       }
     }
-    if (reuse) {
+    if (reuse && padded > 0) {
       placed.insert(std::ranges::upper_bound(placed, offset, {}, &Placed::begin), {offset, offset + padded, lifetime});
     }
     layout.offsets[buffer] = offset;

@@ -30,6 +30,9 @@ struct KernelLaunch {
   std::vector<unsigned long long> arguments;
 };
 
+/// What one instruction takes of a matrix's row or column: 32 bytes along the depth.
+using Line = std::array<uint16_t, 16>;
+
 /// Runs the clusters of a launch one after another, with a fiber for each thread. A thread runs until it must wait,
 /// and a warp goes as far as it can before another gets a turn, which is the order that exposes a missing barrier.
 ///
@@ -66,10 +69,10 @@ class Cluster final : public Machine {
 
   // In tensor_cores.cpp
   void load_matrices(unsigned* matrices, unsigned address, bool transposed) override;
-  void mma(Element element, float* d, const unsigned* a, unsigned b0, unsigned b1) override;
+  void mma(Element element, void* d, const unsigned* a, unsigned b0, unsigned b1) override;
   void wgmma_begin() override;
-  void wgmma(Element element, int columns, bool transposed, float* d, const unsigned* a,
-             unsigned long long a_descriptor, unsigned long long b, bool add) override;
+  void wgmma(Element element, int columns, bool transposed, void* d, const unsigned* a, unsigned long long a_descriptor,
+             unsigned long long b, bool add) override;
   void wgmma_commit() override;
   void wgmma_wait(int pending) override;
 
@@ -84,8 +87,9 @@ class Cluster final : public Machine {
   /// A wgmma that has not been waited for.
   struct Product {
     int group;
+    Element element;
     bool add;
-    std::array<float*, kWarp> destinations;
+    std::array<void*, kWarp> destinations;
     std::vector<float> values;                        ///< 16 rows.
     std::vector<std::pair<const char*, Cell>> cells;  ///< What it read, which must stay as it is.
   };
@@ -161,9 +165,8 @@ class Cluster final : public Machine {
   char* resolve_own(unsigned address, int bytes, int alignment);
   Barrier& barrier_at(unsigned address);
   void advance(Barrier& barrier, bool land_transfers);
-  /// Reads `columns` columns of a wgmma's operand from `first` on, as 16 rows along K.
-  void read_matrix(Product& product, uint64_t descriptor, Element element, bool transposed, int first, int columns,
-                   float* matrix);
+  /// Reads `count` rows or columns of a wgmma's operand, from `first` on.
+  void read_matrix(Product& product, uint64_t descriptor, bool transposed, int first, int count, Line* lines);
   void start_product(const Operands& operands);
   void finish_products(int pending);
 

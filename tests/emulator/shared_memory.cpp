@@ -141,7 +141,7 @@ void Cluster::advance(Barrier& barrier, bool land_transfers) {
 }
 
 void Cluster::barrier_arrive(unsigned barrier, int expected_bytes) {
-  Barrier& state = barrier_at(address_in_block(barrier, current_->rank));
+  Barrier& state = barrier_at(barrier);
   if (state.missing_arrivals == 0) fail("it arrives at a barrier whose phase may still be waiting for bytes");
   state.missing_bytes += expected_bytes;
   if (state.missing_bytes > kMostBarrierBytes) fail("a barrier cannot count {} bytes", state.missing_bytes);

@@ -1,5 +1,8 @@
 // ldmatrix, mma.sync and wgmma, with the fragments and the shared-memory layouts of the PTX ISA.
+#include <cmath>
 #include <cstring>
+#include <limits>
+#include <span>
 
 #include "emulator/cluster.h"
 #include "ir/scalar_types.h"
@@ -8,42 +11,78 @@ namespace tensorweld::emulator {
 namespace {
 
 constexpr int kRows = 16;
-constexpr int kDepth = 16;
 constexpr int kMostColumns = 256;
+constexpr int kMostDepth = sizeof(Line);
 
-using LeftMatrix = std::array<std::array<float, kDepth>, kRows>;
+using LeftMatrix = std::array<Line, kRows>;
+using Values = std::array<float, kMostDepth>;
 
-float value_of(Element element, unsigned bits) {
-  const auto narrow = static_cast<uint16_t>(bits);
-  return element == Element::Half ? widen(Half{narrow}) : widen(BFloat16{narrow});
+float float8_value(uint8_t bits) {
+  if ((bits & 0x7f) == 0x7f) return std::numeric_limits<float>::quiet_NaN();
+  const int exponent = bits >> 3 & 15;
+  const float magnitude =
+      std::ldexp(static_cast<float>((bits & 7) + (exponent > 0 ? 8 : 0)), std::max(exponent, 1) - 10);
+  return bits >= 0x80 ? -magnitude : magnitude;
 }
 
-/// The words of a lane hold pairs along K: for its quad's row, for 8 rows further, and then both 8 further along K.
-void read_left_fragment(LeftMatrix& left, int lane, Element element, const unsigned* words) {
-  for (int word = 0; word < 4; ++word) {
-    float* pair = &left[lane / 4 + word % 2 * 8][lane % 4 * 2 + word / 2 * 8];
-    pair[0] = value_of(element, words[word]);
-    pair[1] = value_of(element, words[word] >> 16);
+int depth_of(Element element) {
+  return element == Element::Tf32 ? 8 : element == Element::Half || element == Element::BFloat16 ? 16 : 32;
+}
+
+Values values_of(Element element, const Line& line) {
+  const auto bytes = bit_cast<std::array<uint8_t, sizeof(Line)>>(line);
+  Values values{};
+  for (size_t k = 0; k < static_cast<size_t>(depth_of(element)); ++k) {
+    switch (element) {
+      case Element::Half: values[k] = widen(Half{line[k]}); break;
+      case Element::BFloat16: values[k] = widen(BFloat16{line[k]}); break;
+      case Element::Tf32: values[k] = bit_cast<float>(uint32_t{line[2 * k + 1]} << 16 | (line[2 * k] & 0xe000U)); break;
+      case Element::Int8: values[k] = static_cast<int8_t>(bytes[k]); break;
+      case Element::Float8: values[k] = float8_value(bytes[k]); break;
+    }
   }
+  return values;
 }
 
-/// All matrices are row-major, and `product` starts as zeros.
-void multiply(const LeftMatrix& left, const float* __restrict right, int columns, float* __restrict product) {
+/// Of each 16 bytes of a line, the lanes of a quad hold a word each.
+void put_word(Line& line, int lane, int cell, unsigned word) {
+  std::memcpy(&line[cell * 8 + lane % 4 * 2], &word, sizeof(word));
+}
+
+/// A lane's words are for its quad's row, for 8 rows further, and then for both one cell further along K.
+void read_left_fragment(LeftMatrix& left, int lane, const unsigned* words) {
+  for (int word = 0; word < 4; ++word) put_word(left[lane / 4 + word % 2 * 8], lane, word / 2, words[word]);
+}
+
+/// `product` is row-major, and starts as zeros. Floats hold these few products of 8-bit integers exactly.
+void multiply(Element element, const LeftMatrix& left, std::span<const Line> right, float* __restrict product) {
+  const auto columns = static_cast<int>(right.size());
+  const int depth = depth_of(element);
+  std::array<std::array<float, kMostColumns>, kMostDepth> by_depth;
+  for (int column = 0; column < columns; ++column) {
+    const Values values = values_of(element, right[column]);
+    for (int k = 0; k < depth; ++k) by_depth[k][column] = values[k];
+  }
   for (int row = 0; row < kRows; ++row) {
-    for (int k = 0; k < kDepth; ++k) {
-      for (int column = 0; column < columns; ++column) {
-        product[row * columns + column] += left[row][k] * right[k * columns + column];
-      }
+    const Values values = values_of(element, left[row]);
+    for (int k = 0; k < depth; ++k) {
+      for (int column = 0; column < columns; ++column)
+        product[row * columns + column] += values[k] * by_depth[k][column];
     }
   }
 }
 
 /// Of each 8 columns, a lane holds two neighbours in its quad's row, and then the two that lie 8 rows further.
-void write_sum_fragment(float* sums, int lane, const float* product, int columns, bool add) {
-  for (int i = 0; i < columns / 2; ++i) {
-    const float value = product[(lane / 4 + i / 2 % 2 * 8) * columns + i / 4 * 8 + lane % 4 * 2 + i % 2];
-    sums[i] = add ? sums[i] + value : value;
-  }
+void write_sum_fragment(Element element, void* fragment, int lane, const float* product, int columns, bool add) {
+  const auto write = [&]<class Sum>(Sum* sums) {
+    for (int i = 0; i < columns / 2; ++i) {
+      const auto value =
+          static_cast<Sum>(product[(lane / 4 + i / 2 % 2 * 8) * columns + i / 4 * 8 + lane % 4 * 2 + i % 2]);
+      sums[i] = add ? sums[i] + value : value;
+    }
+  };
+  if (element == Element::Int8) return write(static_cast<int32_t*>(fragment));
+  write(static_cast<float*>(fragment));
 }
 
 /// A wgmma's description of a matrix in shared memory.
@@ -75,7 +114,7 @@ struct WgmmaOperand {
   Element element;
   int columns;
   bool transposed;
-  float* d;
+  void* d;
   const unsigned* a;
   uint64_t a_descriptor, b;
   bool add;
@@ -106,29 +145,27 @@ void Cluster::load_matrices(unsigned* matrices, unsigned address, bool transpose
   });
 }
 
-void Cluster::mma(Element element, float* d, const unsigned* a, unsigned b0, unsigned b1) {
+void Cluster::mma(Element element, void* d, const unsigned* a, unsigned b0, unsigned b1) {
   struct Operand {
     Element element;
-    float* d;
+    void* d;
     const unsigned* a;
     std::array<unsigned, 2> b;
   } own{element, d, a, {b0, b1}};
   with_warp("mma", Lanes::All, &own, [](Cluster&, const Operands& operands) {
     constexpr int kColumns = 8;
     LeftMatrix left;
-    std::array<float, size_t{kDepth} * kColumns> right;
+    std::array<Line, kColumns> right;
     for (int lane = 0; lane < kWarp; ++lane) {
       const auto& operand = *static_cast<Operand*>(operands[lane]);
-      read_left_fragment(left, lane, operand.element, operand.a);
-      for (int i = 0; i < 4; ++i) {
-        const int k = lane % 4 * 2 + i % 2 + i / 2 * 8;
-        right[k * kColumns + lane / 4] = value_of(operand.element, operand.b[i / 2] >> i % 2 * 16);
-      }
+      read_left_fragment(left, lane, operand.a);
+      for (int cell = 0; cell < 2; ++cell) put_word(right[lane / 4], lane, cell, operand.b[cell]);
     }
+    const Element element = static_cast<Operand*>(operands[0])->element;
     std::array<float, size_t{kRows} * kColumns> product{};
-    multiply(left, right.data(), kColumns, product.data());
+    multiply(element, left, right, product.data());
     for (int lane = 0; lane < kWarp; ++lane) {
-      write_sum_fragment(static_cast<Operand*>(operands[lane])->d, lane, product.data(), kColumns, true);
+      write_sum_fragment(element, static_cast<Operand*>(operands[lane])->d, lane, product.data(), kColumns, true);
     }
   });
 }
@@ -141,26 +178,23 @@ void Cluster::wgmma_begin() {
             [](Cluster& cluster, const Operands&) { cluster.current_->warp->wgmma_fenced = true; });
 }
 
-void Cluster::wgmma(Element element, int columns, bool transposed, float* d, const unsigned* a,
+void Cluster::wgmma(Element element, int columns, bool transposed, void* d, const unsigned* a,
                     unsigned long long a_descriptor, unsigned long long b, bool add) {
   WgmmaOperand own{element, columns, transposed, d, a, a_descriptor, b, add};
   with_warp("wgmma", Lanes::All, &own,
             [](Cluster& cluster, const Operands& operands) { cluster.start_product(operands); });
 }
 
-void Cluster::read_matrix(Product& product, uint64_t descriptor, Element element, bool transposed, int first,
-                          int columns, float* matrix) {
+void Cluster::read_matrix(Product& product, uint64_t descriptor, bool transposed, int first, int count, Line* lines) {
   if ((descriptor & Descriptor::kUnusedBits) != 0) fail("the matrix descriptor {:#x} has stray bits", descriptor);
   const Descriptor layout(descriptor);
-  for (int k = 0; k < kDepth; k += transposed ? 1 : 8) {
-    for (int n = 0; n < columns; n += transposed ? 8 : 1) {
+  for (int k = 0; k < 16; k += transposed ? 1 : 8) {
+    for (int n = 0; n < count; n += transposed ? 8 : 1) {
       const char* cell = resolve_own(layout.address(k, first + n, transposed), sizeof(Cell), sizeof(Cell));
       std::array<uint16_t, 8> values;
       std::memcpy(values.data(), cell, sizeof(Cell));
       product.cells.emplace_back(cell, bit_cast<Cell>(values));
-      for (int i = 0; i < 8; ++i) {
-        matrix[k * columns + n + i * (transposed ? 1 : columns)] = value_of(element, values[i]);
-      }
+      for (int i = 0; i < 8; ++i) (transposed ? lines[n + i][k] : lines[n][k + i]) = values[i];
     }
   }
 }
@@ -171,25 +205,22 @@ void Cluster::start_product(const Operands& operands) {
   if (!warp.wgmma_fenced) fail("wgmma without wgmma_begin");
   if ((thread / 128 + 1) * 128 > static_cast<int>(launch_.geometry.block[0])) fail("wgmma in a partial warpgroup");
 
-  Product product{warp.product_groups, add};
+  Product product{warp.product_groups, element, add};
   LeftMatrix left;
   for (int lane = 0; lane < kWarp; ++lane) {
     const auto& operand = *static_cast<WgmmaOperand*>(operands[lane]);
     if (operand.a_descriptor != a_descriptor || operand.b != b || operand.add != add) {
       fail("the lanes of a warp disagree on a wgmma's operands");
     }
-    if (a != nullptr) read_left_fragment(left, lane, element, operand.a);
+    if (a != nullptr) read_left_fragment(left, lane, operand.a);
     product.destinations[lane] = operand.d;
   }
 
-  std::array<float, size_t{kDepth} * kMostColumns> right;
-  if (a == nullptr) {
-    read_matrix(product, a_descriptor, element, false, thread / kWarp % 4 * kRows, kRows, right.data());
-    for (int i = 0; i < kRows * kDepth; ++i) left[i % kRows][i / kRows] = right[i];
-  }
-  read_matrix(product, b, element, transposed, 0, columns, right.data());
+  if (a == nullptr) read_matrix(product, a_descriptor, false, thread / kWarp % 4 * kRows, kRows, left.data());
+  std::array<Line, kMostColumns> right;
+  read_matrix(product, b, transposed, 0, columns, right.data());
   product.values.resize(size_t{kRows} * columns);
-  multiply(left, right.data(), columns, product.values.data());
+  multiply(element, left, std::span(right).first(columns), product.values.data());
   warp.products.push_back(std::move(product));
 }
 
@@ -216,7 +247,8 @@ void Cluster::finish_products(int pending) {
     }
     const int columns = static_cast<int>(product.values.size()) / kRows;
     for (int lane = 0; lane < kWarp; ++lane) {
-      write_sum_fragment(product.destinations[lane], lane, product.values.data(), columns, product.add);
+      write_sum_fragment(product.element, product.destinations[lane], lane, product.values.data(), columns,
+                         product.add);
     }
   }
 }

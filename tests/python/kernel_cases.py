@@ -49,6 +49,16 @@ class PostNorm(nn.Module):
         return self.second(x) + x
 
 
+class Downsampling(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(128, 64, 3, stride=2, padding=1), nn.Conv2d(64, 96, 1)
+        self.shortcut = nn.Conv2d(128, 96, 1, stride=2)
+
+    def forward(self, x):
+        return (self.second(self.first(x).relu()) + self.shortcut(x)).relu()
+
+
 def convolution(channels, outputs, size, side, batch=1, dtype=HALF, kernels=("matmul",), **options):
     module = nn.Sequential(nn.Conv2d(channels, outputs, size, **options), nn.ReLU()).to(dtype)
     return module, [image(batch, channels, side, side + 1, dtype=dtype)], list(kernels)
@@ -85,7 +95,7 @@ def function(body, *inputs, kernels):
     return Function(body), list(inputs), kernels
 
 
-def squeeze_excite():
+def squeeze_excite(batch, side):
     class Block(nn.Module):
         def __init__(self):
             super().__init__()
@@ -96,7 +106,7 @@ def squeeze_excite():
             x = F.silu(self.depthwise(x))
             return self.project(x * self.excite(F.silu(self.squeeze(x.mean((2, 3), keepdim=True)))).sigmoid())
 
-    return Block().half(), [image(1, 96, 9, 9)], None
+    return Block().half(), [image(batch, 96, side, side)], None
 
 
 CASES = {
@@ -105,9 +115,12 @@ CASES = {
     "matmul_odd_sizes": lambda: linear(67, 77, 45),
     "matmul_split_depth": lambda: linear(49, 2048, 128),
     "matmul_long_depth": lambda: linear(20, 12000, 32),
-    "matmul_large": lambda: linear(2100, 576, 1000),
+    "matmul_large": lambda: linear(1100, 576, 1000),
+    "matmul_float32_split": lambda: linear(130, 520, 100, FLOAT),
+    "matmul_float32_split_odd_sizes": lambda: linear(200, 177, 131, FLOAT),
     "matmul_float32": lambda: linear(70, 100, 66, FLOAT, "matmul_plain"),
-    "matmul_float32_large": lambda: linear(1400, 40, 1150, FLOAT, "matmul_plain"),
+    "matmul_float64": lambda: linear(70, 40, 130, torch.float64, "matmul_plain"),
+    "matmul_float32_large": lambda: linear(1400, 40, 1150, FLOAT),
     "matmul_float32_deep": lambda: (nn.Linear(1152, 70), [random(30, 1152, dtype=FLOAT)], ["matmul_plain", "map"]),
     "matmul_batched": lambda: function(
         lambda a, b: a @ b.mT, random(3, 40, 64), random(3, 50, 64), kernels=["map", "matmul"]
@@ -144,7 +157,11 @@ CASES = {
     "convolution_grouped": lambda: convolution(64, 64, 3, 9, padding=1, groups=4),
     "convolution_small_groups": lambda: convolution(48, 96, 3, 9, padding=1, groups=12, kernels=["map"]),
     "convolution_float32": lambda: convolution(5, 7, 3, 9, padding=1, dtype=FLOAT, kernels=["matmul_plain"]),
-    "squeeze_excite": squeeze_excite,
+    "convolution_float32_split": lambda: convolution(64, 48, 3, 14, batch=2, padding=1, dtype=FLOAT),
+    "convolution_depthwise_large": lambda: convolution(96, 96, 5, 27, batch=8, padding=2, groups=96, kernels=["map"]),
+    "convolution_added": lambda: (Downsampling().half(), [image(2, 128, 14, 14)], ["matmul", "matmul"]),
+    "squeeze_excite": lambda: squeeze_excite(1, 9),
+    "squeeze_excite_large": lambda: squeeze_excite(6, 28),
     "attention": lambda: attention(2, 128, 128, 64),
     "attention_padded": lambda: attention(3, 50, 100, 32, mask="padding"),
     "attention_added_mask": lambda: attention(2, 70, 77, 80, mask="added"),
@@ -157,7 +174,14 @@ CASES = {
         kernels=["attention"],
     ),
     "attention_odd_head_size": lambda: attention(2, 40, 40, 36, kernels=["map", "attention", "map"]),
-    "attention_float32": lambda: attention(2, 20, 30, 16, dtype=FLOAT, kernels=None),
+    "attention_float32": lambda: attention(2, 20, 30, 16, dtype=FLOAT, kernels=["attention_plain"]),
+    "attention_float32_masked": lambda: attention(
+        3, 70, 150, 80, mask="added", dtype=FLOAT, kernels=["attention_plain"]
+    ),
+    "attention_float32_causal": lambda: attention(
+        24, 130, 130, 36, key_heads=6, is_causal=True, dtype=FLOAT, kernels=["attention_plain"]
+    ),
+    "attention_float64": lambda: attention(2, 20, 30, 16, dtype=torch.float64, kernels=None),
     "attention_one_query": lambda: attention(3, 1, 1500, 96, mask="added", kernels=["attention_decode"]),
     "decode": lambda: decode_step(64, 512, 256),
     "decode_first_position_float32": lambda: decode_step(32, 40, 0, FLOAT),

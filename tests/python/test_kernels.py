@@ -1,12 +1,14 @@
 """Each family of CUDA kernels: its results, which kernels a model gets, and that they compile for every GPU."""
 
+import functools
+
 import pytest
 import torch
 from torch.export import Dim
 
 import tensorweld
 from checking import Function, check, copies, device_of
-from kernel_cases import CASES, PostNorm, attention, convolution, random
+from kernel_cases import CASES, PostNorm, attention, convolution, linear, random
 from tensorweld import _testing
 
 EVERY_CASE = pytest.mark.parametrize("name", CASES)
@@ -25,6 +27,44 @@ def test_results(name, cuda):
 def test_results_of_the_portable_kernels(name, capability, cuda):
     module, inputs, _ = CASES[name]()
     check(module, inputs, cuda, compiler=lambda module, example: _testing.compile_for(module, example, capability))
+
+
+# Each has several tiles for every block, and a ragged last one.
+PERSISTENT_CASES = {
+    "128x32 tiles, 2 teams of 1, 3 rounds of 64, 11 stages": lambda: linear(20001, 136, 90),
+    "64x32 tiles, 3 teams of 1, 2 rounds of 64, 12 stages, resident": lambda: linear(19000, 72, 64, torch.bfloat16),
+    "128x32 tiles, 2 teams of 2 in pairs": lambda: (PostNorm(64, 30).half(), [random(27000, 64)], None),
+    "256x16 tiles, 1 teams of 2 in pairs": lambda: convolution(64, 16, 3, 33, batch=33, padding=1),
+    "128x16 tiles, 1 teams of 2, 3": lambda: linear(3000, 80, 300, torch.float32),
+    "64x64 tiles, persistent": lambda: attention(230, 70, 70, 32, mask="padding"),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tiling", PERSISTENT_CASES)
+def test_results_of_the_persistent_kernels(tiling, cuda):
+    def build(module, example):
+        engine = _testing.compile_for(module, example, None, tiling=tiling)
+        if not any(name in engine.report().device for name in ("H100", "H200", "sm_90")):
+            pytest.skip("only Hopper has persistent kernels")
+        assert all(tiling in step.detail for step in engine.report().steps if step.kernel != "map")
+        return engine
+
+    module, inputs, _ = PERSISTENT_CASES[tiling]()
+    check(module, inputs, cuda, compiler=build)
+
+
+@pytest.mark.gpu
+def test_tuning_keeps_the_results_and_is_remembered(cuda, tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORWELD_CACHE_DIR", str(tmp_path))
+    module, inputs, _ = linear(20, 64, 32)
+    tuned = functools.partial(tensorweld.compile, backend=cuda, tune=True)
+    check(module, inputs, cuda, compiler=tuned)
+    assert len(list(tmp_path.glob("**/tunings/*"))) == 1
+    for kernel in tmp_path.glob("**/kernels/*"):
+        kernel.unlink()
+    check(module, inputs, cuda, compiler=tuned)
+    assert len(list(tmp_path.glob("**/kernels/*"))) <= 2
 
 
 @pytest.mark.gpu
@@ -62,6 +102,17 @@ def test_one_engine_serves_every_size(cuda):
     length = {2: Dim("length", min=2, max=500)}
     others = [attention(2, n, n, 64)[1] for n in (2, 333)]
     check(module, inputs, cuda, others=others, dynamic_shapes=((length,) * 3,))
+
+
+@pytest.mark.gpu
+def test_sizes_far_apart_get_their_own_tilings_and_share_the_weights(cuda):
+    def build(**options):
+        others = [[random(rows, 384)] for rows in (1, 64, 65, 256)] if options else []
+        return check(PostNorm(384, 0).half(), [random(100, 384)], cuda, others=others, **options)
+
+    engine = build(dynamic_shapes=[{0: Dim("rows", min=1, max=256)}])
+    assert len(engine.report().steps) == 2
+    assert engine.report().weight_bytes == build().report().weight_bytes
 
 
 @pytest.mark.gpu

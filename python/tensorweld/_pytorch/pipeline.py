@@ -39,6 +39,7 @@ class Options:
     rewrite: Callable[[Traced], Traced] | None = None  # A last change to the graph.
     precision: str | None = None
     samples: Samples | None = None
+    tune: bool = False
 
     @property
     def allows_fallback(self) -> bool:
@@ -48,7 +49,7 @@ class Options:
         return self.for_build_on(traced.home)
 
     def for_build_on(self, home: torch.device) -> _core.BuildOptions:
-        return build_options(self.backend, self.device, home, precision=self.precision)
+        return build_options(self.backend, self.device, home, precision=self.precision, tune=self.tune)
 
 
 def capture(

@@ -1,7 +1,7 @@
-// Attention, on the tensor cores and for a lone query.
+// Attention, on the tensor cores, without them, and for a lone query.
 #include <bit>
-#include <cmath>
 
+#include "backend/cuda/attention_tiling.h"
 #include "backend/cuda/candidates.h"
 #include "backend/cuda/emitter.h"
 #include "backend/cuda/steps.h"
@@ -24,7 +24,7 @@ void add_line_function(Problem& problem, KernelWriter& kernel, std::string_view 
                 kernel.size(view.strides[0]), kernel.size(view.strides[1]), kernel.size(view.strides[2])));
 }
 
-/// What both kernels' problems have.
+/// What all kernels' problems have.
 Problem common_problem(KernelWriter& kernel, const Group& group) {
   Value attention = group.anchor;
   Value keys = attention->inputs[1];
@@ -34,90 +34,12 @@ Problem common_problem(KernelWriter& kernel, const Group& group) {
   problem.add(formatted("static constexpr float kScale = {};", float_literal(attention->as<op::Attention>()->scale)));
   problem.constant("kHeadsPerKey", exact_div(attention->dim(1), keys->dim(1))->value());
   problem.constant("kMaskIsAdded", mask_of(attention) != nullptr && mask_of(attention)->dtype != DType::Bool);
-  problem.add(formatted("TW_INLINE Index heads() const {{ return {}; }}", kernel.size(attention->dim(1))));
-  problem.add(formatted("TW_INLINE Index keys() const {{ return {}; }}", kernel.size(keys->dim(2))));
+  kernel.add_size(problem, "heads", attention->dim(1));
+  kernel.add_size(problem, "keys", keys->dim(2));
   add_line_function(
       problem, kernel, "output",
       group.root == attention ? attention : Builder(kernel.plan().program().graph()).swap_axes(group.root, 1, 2));
   return problem;
-}
-
-/// attention.cuh explains these.
-struct AttentionTiling {
-  int query_groups, key_groups, keys, cluster, stages;
-  int inbox_offset, barrier_offset, shared_bytes, threads, resident_blocks;
-  double cycles;
-};
-
-struct AttentionProblem {
-  int64_t heads, queries, keys;
-  int key_size, value_size, mask_registers;  // The last is for 16 scores.
-  bool causal;
-};
-
-std::optional<AttentionTiling> complete(AttentionTiling t, const AttentionProblem& problem, const Target& target) {
-  const int64_t all_tiles = divide_up(problem.keys, t.keys);
-  const int64_t tiles = divide_up(all_tiles, t.cluster);
-  if (all_tiles < t.cluster) return std::nullopt;
-  const auto key_panels = static_cast<int>(divide_up(problem.key_size, 64));
-  const auto stage = static_cast<int>(key_panels + divide_up(problem.value_size, 64)) * t.keys * 128;
-  const auto columns = static_cast<int>(divide_up(problem.value_size, 16) * 16);
-  const int groups = t.query_groups * t.key_groups;
-  const int own_keys = t.keys / t.key_groups;
-  const bool is_shared_out = t.cluster * t.key_groups > 1;
-  t.threads = kWarpgroup * groups + (is_hopper(target) ? kWarp : 0);
-  t.stages = is_hopper(target) ? static_cast<int>(std::min<int64_t>(tiles, t.keys < 128 ? 3 : 2)) : 2;
-  const auto lay_out = [&] {
-    t.inbox_offset = key_panels * 64 * t.query_groups * 128 + t.stages * stage;
-    t.barrier_offset = t.inbox_offset + (is_shared_out ? (columns / 16 + 1) * kWarpgroup * groups * 16 : 0);
-    t.shared_bytes = t.barrier_offset + 16 + 24 * t.stages;
-  };
-  lay_out();
-  if (t.stages > 2 && t.shared_bytes > half_of_shared_memory(target)) --t.stages;
-  lay_out();
-  const int registers = 36 + own_keys / 2 + columns / 2 + own_keys / 32 * problem.mask_registers;
-  const bool is_smallest = groups == 1 && t.keys == 64;
-  if (t.shared_bytes > target.shared_bytes_per_block || (registers > register_limit(t.threads, 1) && !is_smallest)) {
-    return std::nullopt;
-  }
-  const bool shares = t.shared_bytes <= half_of_shared_memory(target) && registers <= register_limit(t.threads, 2);
-  t.resident_blocks = shares ? 2 : 1;
-
-  const int64_t blocks = problem.heads * divide_up(problem.queries, int64_t{64} * t.query_groups) * t.cluster;
-  const auto turns = static_cast<double>(divide_up(blocks, target.multiprocessors));
-  // A warpgroup alone waits for each of its products and for its softmax in turn. Several fill each other's gaps.
-  const double products = own_keys * (problem.key_size + columns) / 32.0 * (is_hopper(target) ? 1 : 2.5);
-  const double softmax = 5.0 * own_keys + columns;
-  const double alone = products + softmax + 350;
-  const double together = groups * turns * std::max({0.9 * softmax, products, stage / 40.0 / groups});
-  const double waves = shares ? std::ceil(turns / 2) : turns;
-  t.cycles = static_cast<double>(tiles) * std::max(alone * waves, together) + 900 * waves +
-             (t.cluster > 1      ? 560
-              : t.key_groups > 1 ? 50
-                                 : 0) *
-                 waves +
-             (shares ? 0 : 500);
-  return t;
-}
-
-AttentionTiling choose_tiling(const AttentionProblem& problem, const Target& target) {
-  std::vector<AttentionTiling> candidates;
-  for (const int query_groups : {1, 2, 3}) {
-    for (const int keys : {64, 96, 128, 192, 256}) {
-      const auto consider = [&](int key_groups, int cluster) {
-        if (const auto tiling = complete({query_groups, key_groups, keys * key_groups, cluster}, problem, target)) {
-          candidates.push_back(*tiling);
-        }
-      };
-      consider(1, 1);
-      // With more keys, two warpgroups take the registers that the next kernel needs to start beside them.
-      if (query_groups == 1 && keys == 64 && problem.keys > keys && (problem.keys <= 2 * keys || !is_hopper(target))) {
-        consider(2, 1);
-      }
-      if (is_hopper(target) && !problem.causal) consider(1, 2);
-    }
-  }
-  return fastest(std::move(candidates));
 }
 
 /// decode_attention.cuh explains these.
@@ -159,9 +81,15 @@ void add_appending(Problem& problem, KernelWriter& kernel, Value keys, Value val
       formatted("TW_INLINE void report_position() const {{ {} }}", kernel.raise(out_of_range_message(keys, 2), "")));
 }
 
-}  // namespace
+void add_query_sizes(Problem& problem, KernelWriter& kernel, Value attention) {
+  problem.constant("kKeySize", attention->inputs[1]->dim(3).value());
+  problem.constant("kValueSize", attention->dim(3).value());
+  problem.constant("kCausal", attention->as<op::Attention>()->causal);
+  kernel.add_size(problem, "queries", attention->dim(2));
+}
 
-void add_attention(PlanBuilder& plan, const Group& group) {
+/// The step for where `serves` is 1, tuned for `keys_length` keys.
+void add_attention_step(PlanBuilder& plan, const Group& group, int64_t keys_length, const Size& serves) {
   Value attention = group.anchor;
   Value keys = attention->inputs[1];
   Value mask = mask_of(attention);
@@ -179,27 +107,28 @@ void add_attention(PlanBuilder& plan, const Group& group) {
   } else {
     problem.add("struct Mask {};");
   }
-  const AttentionProblem described{(attention->dim(0) * attention->dim(1)).typical(),
-                                   attention->dim(2).typical(),
-                                   keys->dim(2).typical(),
+  const int64_t queries =
+      std::max<int64_t>(attention->dim(2) == keys->dim(2) ? keys_length : plan.typical(attention->dim(2)), 1);
+  const int64_t all_queries = plan.typical(element_count(std::span(attention->shape).first(3)));
+  const AttentionProblem described{std::max(all_queries / queries, plan.typical(attention->dim(1))),
+                                   queries,
+                                   keys_length,
                                    static_cast<int>(keys->dim(3).value()),
                                    static_cast<int>(attention->dim(3).value()),
                                    mask_registers,
                                    attention->as<op::Attention>()->causal};
-  const AttentionTiling t = choose_tiling(described, plan.target());
+  const AttentionTiling t = plan.choose(described.to_string(), attention_tilings(described, plan.target()), serves);
 
-  problem.constant("kKeySize", described.key_size);
-  problem.constant("kValueSize", described.value_size);
-  problem.constant("kCausal", described.causal);
+  add_query_sizes(problem, kernel, attention);
   problem.constant("kMaskWidth", mask_width);
   problem.constant("kQueryGroups", t.query_groups);
   problem.constant("kKeyGroups", t.key_groups);
   problem.constant("kKeys", t.keys);
+  problem.constant("kIsPersistent", t.is_persistent);
   problem.constant("kStages", t.stages);
   problem.constant("kCluster", t.cluster);
   problem.constant("kInboxOffset", t.inbox_offset);
   problem.constant("kBarrierOffset", t.barrier_offset);
-  problem.add(formatted("TW_INLINE Index queries() const {{ return {}; }}", kernel.size(attention->dim(2))));
   constexpr std::array<std::string_view, 3> kNames = {"query", "key", "value"};
   for (size_t i = 0; i < kNames.size(); ++i) {
     Value operand = attention->inputs[i];
@@ -214,13 +143,68 @@ void add_attention(PlanBuilder& plan, const Group& group) {
   }
 
   kernel.include("attention");
+  const Size parts = attention->dim(0) * attention->dim(1) * ceil_div(attention->dim(2), 64 * t.query_groups);
   const Size blocks =
-      attention->dim(0) * attention->dim(1) * ceil_div(attention->dim(2), 64 * t.query_groups) * t.cluster;
-  Launch launch{blocks, t.threads, t.shared_bytes, t.cluster, t.resident_blocks};
-  kernel.finish("attention",
-                formatted("  const {} p{{arguments}};\n  Attention(p).run();\n", kernel.add_problem(problem)), launch,
-                formatted("{} on {} keys, {}x{} tiles, split {}x{}", to_string(attention->shape), keys->dim(2),
-                          64 * t.query_groups, t.keys, t.cluster, t.key_groups));
+      t.is_persistent ? min(parts, plan.target().multiprocessors * t.resident_blocks) : parts * t.cluster;
+  kernel.add_size(problem, "parts", parts);
+  kernel.add_size(problem, "blocks", blocks);
+  problem.getter("bool", "runs_backward", t.is_persistent ? kernel.turn_round() : "false");
+  kernel.finish("attention", kernel.run("Attention", problem),
+                {blocks, t.threads, t.shared_bytes, t.cluster, t.resident_blocks, serves},
+                formatted("{} on {} keys, {}", to_string(attention->shape), keys->dim(2), t.to_string()));
+}
+
+}  // namespace
+
+void add_attention(PlanBuilder& plan, const Group& group) {
+  const Size& keys = group.anchor->inputs[1]->dim(2);
+  // A variant fixes about how many tokens there are, but not whether in few long sequences or many short ones.
+  if (keys.is_constant() || plan.variant().serves == 1) return add_attention_step(plan, group, plan.typical(keys), 1);
+  constexpr std::array<int64_t, 4> kEdges = {-1, 64, 192, Size::kUnbounded};
+  constexpr std::array<int64_t, 3> kLengths = {64, 128, 512};
+  for (size_t i = 0; i < kLengths.size(); ++i) {
+    if (kEdges.at(i) >= keys.max() || kEdges.at(i + 1) < keys.min()) continue;
+    const Size serves = is_within(keys, kEdges.at(i), kEdges.at(i + 1));
+    add_attention_step(plan, group,
+                       serves.typical() == 1 ? keys.typical() : std::clamp(kLengths.at(i), keys.min(), keys.max()),
+                       serves);
+  }
+}
+
+void add_plain_attention(PlanBuilder& plan, const Group& group) {
+  constexpr int kWarps = 8;
+  Value attention = group.anchor;
+  const auto blocks = [&](int rows) {
+    return attention->dim(0) * attention->dim(1) * ceil_div(attention->dim(2), kWarps * rows);
+  };
+  // More rows a warp read shared memory less often, but must fill the GPU and be filled themselves.
+  int rows = 8;
+  while (rows > 2 && (plan.typical(blocks(rows)) < plan.target().multiprocessors ||
+                      plan.typical(blocks(rows)) == plan.typical(blocks(rows / 2)) ||
+                      plain_attention_shared_bytes(*attention, kWarps * rows) > plan.target().shared_bytes_per_block)) {
+    rows /= 2;
+  }
+
+  KernelWriter kernel(plan);
+  Problem problem = common_problem(kernel, group);
+  add_query_sizes(problem, kernel, attention);
+  problem.constant("kWarps", kWarps);
+  problem.constant("kRows", rows);
+  problem.constant("kColumns", std::bit_ceil<uint64_t>(divide_up(attention->dim(3).value(), kWarp)));
+  constexpr std::array<std::string_view, 3> kNames = {"Query", "Key", "Value"};
+  for (size_t i = 0; i < kNames.size(); ++i) {
+    problem.add(
+        Reader(kernel, attention->inputs[i], attention->inputs[i]->shape, 4).to_struct(kNames.at(i), DType::Float32));
+  }
+  Value mask = mask_of(attention);
+  problem.constant("kHasMask", mask != nullptr);
+  if (mask != nullptr) problem.add(Reader(kernel, mask, mask->shape, 1).to_struct("Mask"));
+  kernel.include("plain_attention");
+  Launch launch{blocks(rows), kWarps * kWarp, plain_attention_shared_bytes(*attention, kWarps * rows)};
+  launch.resident_blocks = attention->dim(3).value() <= 64 ? 2 : 1;
+  kernel.finish("attention_plain", kernel.run("PlainAttention", problem), launch,
+                formatted("{} on {} keys, {}x64 tiles", to_string(attention->shape), attention->inputs[1]->dim(2),
+                          kWarps * rows));
 }
 
 void add_decode_attention(PlanBuilder& plan, const Group& group) {
@@ -233,7 +217,8 @@ void add_decode_attention(PlanBuilder& plan, const Group& group) {
   const auto size = static_cast<int>(attention->dim(3).value());
   const auto lanes = static_cast<int>(std::bit_ceil(static_cast<unsigned>(size / width)));
   const Size heads = attention->dim(0) * attention->dim(1);
-  const DecodeTiling t = choose_decode_tiling(heads.typical(), keys->dim(2).typical(), size, lanes, plan.target());
+  const DecodeTiling t =
+      choose_decode_tiling(plan.typical(heads), plan.typical(keys->dim(2)), size, lanes, plan.target());
 
   KernelWriter kernel(plan);
   Problem problem = common_problem(kernel, group);
@@ -263,9 +248,7 @@ void add_decode_attention(PlanBuilder& plan, const Group& group) {
   kernel.include("decode_attention");
   const int slots = t.threads / kWarp * t.cluster * (size / 4 + 1);
   Launch launch{heads * t.cluster, t.threads, 16 + 16 * slots, t.cluster};
-  kernel.finish("attention_decode",
-                formatted("  const {} p{{arguments}};\n  DecodeAttention(p).run();\n", kernel.add_problem(problem)),
-                launch,
+  kernel.finish("attention_decode", kernel.run("DecodeAttention", problem), launch,
                 formatted("{} on {} keys, {} blocks of {} threads hold {} each", to_string(attention->shape),
                           keys->dim(2), t.cluster, t.threads, t.held));
 }

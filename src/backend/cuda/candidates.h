@@ -16,6 +16,9 @@ constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 inline bool is_hopper(const Target& target) { return target.capability == 90; }
 
+/// Bytes a cycle from the GPU's memory, for each multiprocessor.
+constexpr double kMemoryBandwidth = 13;
+
 constexpr int kReservedSharedBytes = 1024;
 
 inline bool fit_together(int shared_bytes, int other_shared_bytes, const Target& target) {

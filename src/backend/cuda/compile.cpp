@@ -8,10 +8,12 @@
 
 #include "backend/cuda/device_headers.h"
 #include "backend/cuda/lower.h"
+#include "backend/cuda/tuning.h"
 #include "base/cache.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/parallel.h"
+#include "passes/rewrite.h"
 #include "runtime/cuda_device.h"
 
 namespace tensorweld::cuda {
@@ -86,15 +88,22 @@ Program compile_program(Graph graph, const Target& target) {
 }
 
 std::unique_ptr<Executable> build(Graph graph, std::span<const WeightData> weights, int device,
-                                  std::optional<int> capability, RuntimeOptions options) {
+                                  const Tailoring& tailoring, RuntimeOptions options) {
   const Target actual = device_target(device);
-  if (!capability || *capability == actual.capability) {
-    return load(compile_program(std::move(graph), actual), weights, device, options);
-  }
-  Program program = lower(std::move(graph), older_target(*capability, actual));
-  compile_kernels(program, BinaryFormat::Ptx);
-  options.dependent_launch = false;
-  return load(std::move(program), weights, device, options);
+  const bool is_older = tailoring.capability && *tailoring.capability != actual.capability;
+  const Target target = is_older ? older_target(*tailoring.capability, actual) : actual;
+  options.dependent_launch &= !is_older;
+  const Workshop workshop{
+      device,
+      [&](Choices& choices) {
+        return lower(rewrite(graph, [](Rewriter&, Value) { return Value{}; }), target, choices);
+      },
+      [&](Program& program) { compile_kernels(program, is_older ? BinaryFormat::Ptx : BinaryFormat::Cubin); },
+      [&](Program program) { return load(std::move(program), weights, device, options); }};
+  Choices choices{tailoring.tune ? tune(workshop) : Picks{}, tailoring.tiling};
+  Program program = lower(std::move(graph), target, choices);
+  workshop.compile(program);
+  return workshop.load(std::move(program));
 }
 
 }  // namespace tensorweld::cuda

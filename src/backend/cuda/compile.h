@@ -22,10 +22,19 @@ void compile_kernels(Program& program, BinaryFormat format);
 /// Lowers a graph that `optimize` has been through, and compiles its kernels to cubins. It needs no GPU.
 Program compile_program(Graph graph, const Target& target);
 
-/// Compiles for a GPU and loads onto it. With a `capability` older than the GPU's, the kernels are those of that known
-/// target, which the driver compiles from PTX: so one GPU can check the code that others get.
+struct Tailoring {
+  /// If older than the GPU's, the kernels are those of that known target, which the driver compiles from PTX: so one
+  /// GPU can check the code that others get.
+  std::optional<int> capability;
+  /// Whether tilings are measured on the GPU.
+  bool tune = false;
+  /// See Choices::wanted.
+  std::string tiling;
+};
+
+/// Compiles for a GPU and loads onto it.
 std::unique_ptr<Executable> build(Graph graph, std::span<const WeightData> weights, int device,
-                                  std::optional<int> capability = {},
+                                  const Tailoring& tailoring = {},
                                   RuntimeOptions options = RuntimeOptions::from_environment());
 
 }  // namespace tensorweld::cuda

@@ -68,8 +68,8 @@ void add_sizes(Problem& problem, KernelWriter& kernel, const Group& group) {
   const op::Moments moments = group.row_moments != nullptr ? *group.row_moments->as<op::Moments>() : op::Moments{};
   problem.add(formatted("static constexpr float kEpsilon = {};", float_literal(moments.epsilon)));
   problem.constant("kCentred", moments.centred);
-  problem.add(formatted("TW_INLINE Index rows() const {{ return {}; }}", kernel.size(shape.rows)));
-  problem.add(formatted("TW_INLINE Index columns() const {{ return {}; }}", kernel.size(shape.columns)));
+  kernel.add_size(problem, "rows", shape.rows);
+  kernel.add_size(problem, "columns", shape.columns);
 }
 
 }  // namespace tensorweld::cuda

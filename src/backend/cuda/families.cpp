@@ -1,6 +1,7 @@
 #include "backend/cuda/families.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "backend/cuda/indexing.h"
@@ -13,8 +14,23 @@ namespace {
 constexpr int64_t kMostMatvecRows = 2;
 constexpr int64_t kMostMatvecRowsWithoutTensorCores = 8;
 
+/// Smaller products of float32 gain nothing on the tensor cores.
+constexpr int64_t kLeastFloat32Products = int64_t{1} << 22;
+
 bool has_tensor_cores(DType dtype, const Target& target) {
   return (dtype == DType::Float16 && target.capability >= 75) || (dtype == DType::BFloat16 && target.capability >= 80);
+}
+
+bool gains_from_tensor_cores(const Node& matmul, const Target& target) {
+  const DType dtype = matmul.inputs[0]->dtype;
+  if (dtype == DType::Int8) return matmul.dtype == DType::Int32 && target.capability >= 80;
+  if (dtype == DType::Float8) return target.capability >= 89;
+  if (dtype != DType::Float32) return has_tensor_cores(dtype, target);
+  // Float32 accuracy takes two products. Only a data centre's GPU makes those sooner than one without tensor cores.
+  const bool is_quick = allows_tf32(matmul)
+                            ? target.capability >= 80
+                            : target.capability == 80 || target.capability / 10 == 9 || target.capability / 10 == 10;
+  return is_quick && MatmulShape(matmul).typical_products() >= kLeastFloat32Products;
 }
 
 bool fits(const Size& size, int64_t multiple, int64_t most) {
@@ -42,7 +58,14 @@ Family matmul_family(const Node& matmul, const Target& target) {
       shape.batch == 1 && fits(shape.rows, 1, tensor_cores ? kMostMatvecRows : kMostMatvecRowsWithoutTensorCores)) {
     return Family::Matvec;
   }
-  return tensor_cores ? Family::Matmul : Family::PlainMatmul;
+  return gains_from_tensor_cores(matmul, target) ? Family::Matmul : Family::PlainMatmul;
+}
+
+int plain_attention_shared_bytes(const Node& attention, int queries) {
+  const int64_t key_stride = (attention.inputs[1]->dim(3).value() / 4 | 1) * 4;
+  const auto value_stride =
+      static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(attention.dim(3).value(), 32)));
+  return static_cast<int>(4 * ((queries + 64) * key_stride + 64 * (value_stride + queries)));
 }
 
 std::optional<Family> attention_family(const Node& attention, const Target& target) {
@@ -63,6 +86,10 @@ std::optional<Family> attention_family(const Node& attention, const Target& targ
       fits(attention.dim(3), 8, widest)) {
     return Family::Attention;
   }
+  if (compute_type(attention.dtype) == DType::Float32 && fits(keys->dim(3), 4, 128) && fits(attention.dim(3), 4, 128) &&
+      plain_attention_shared_bytes(attention, 16) <= target.shared_bytes_per_block) {
+    return Family::PlainAttention;
+  }
   return std::nullopt;
 }
 
@@ -74,7 +101,7 @@ Size reduced_extent(const Node& reduce) {
 
 bool is_unrolled(const Node& reduce) {
   const Size extent = reduced_extent(reduce);
-  if (!extent.is_constant() || (extent != 1 && follows_window(reduce.inputs[0]))) return false;
+  if (!extent.is_constant() || (extent != 1 && window_behind(reduce.inputs[0]) != nullptr)) return false;
   // A thread walks a window alone only if there are enough windows to occupy the GPU, and neighbours read neighbours.
   const bool keeps_last_axis = reduce.as<op::Reduce>()->axes.back() != reduce.rank() - 1;
   return extent.value() <= (keeps_last_axis && reduce.elements().typical() >= 4096 ? kLongestUnrolled
@@ -82,15 +109,20 @@ bool is_unrolled(const Node& reduce) {
                                                                                    : 1);
 }
 
-bool follows_window(Value x, int depth) {
-  if (depth == 0 || x->stage != Stage::Call) return false;
-  const auto any_input = [&](const auto& condition) { return std::ranges::any_of(x->inputs, condition); };
+Value window_behind(Value x, int depth) {
+  if (depth == 0 || x->stage != Stage::Call) return nullptr;
   if (x->is<op::Reduce>()) {
-    const auto is_window = [](Value value) { return without_reshapes(value)->is<op::Unfold>(); };
-    return any_input(is_window) || std::ranges::any_of(x->inputs[0]->inputs, is_window);
+    for (Value node : {x, x->inputs[0]}) {
+      for (Value input : node->inputs) {
+        if (without_reshapes(input)->is<op::Unfold>()) return without_reshapes(input);
+      }
+    }
+  } else if (x->is_elementwise() || x->is<op::Reshape, op::Concat>()) {
+    for (Value input : x->inputs) {
+      if (Value unfold = window_behind(input, depth - 1)) return unfold;
+    }
   }
-  return (x->is_elementwise() || x->is<op::Reshape, op::Concat>()) &&
-         any_input([&](Value input) { return follows_window(input, depth - 1); });
+  return nullptr;
 }
 
 int vector_width(const Size& count, int widest) {

@@ -9,7 +9,17 @@ namespace tensorweld::cuda {
 /// Each part of a Concat is a branch and an argument of the kernel that reads it. One of this many is stored.
 constexpr size_t kMostConcatParts = 64;
 
-enum class Family : uint8_t { Elementwise, Reduce, Scatter, Matmul, Matvec, PlainMatmul, Attention, DecodeAttention };
+enum class Family : uint8_t {
+  Elementwise,
+  Reduce,
+  Scatter,
+  Matmul,
+  Matvec,
+  PlainMatmul,
+  Attention,
+  PlainAttention,
+  DecodeAttention
+};
 
 /// A MatMul as [batch, rows, depth] by [batch, depth, columns]. With shared weights, the batch counts among the rows.
 struct MatmulShape {
@@ -22,7 +32,11 @@ struct MatmulShape {
 /// The rows and the columns of a plain matmul's smallest tile.
 constexpr int kPlainTile = 64;
 
+inline bool allows_tf32(const Node& matmul) { return matmul.as<op::MatMul>()->tf32; }
+
 Family matmul_family(const Node& matmul, const Target& target);
+/// Of plain_attention.cuh, with `queries` queries a block.
+int plain_attention_shared_bytes(const Node& attention, int queries);
 /// Nothing if no kernel takes it, and it must be expanded.
 std::optional<Family> attention_family(const Node& attention, const Target& target);
 
@@ -32,8 +46,8 @@ constexpr int64_t kLongestUnrolled = 49;
 /// Whether a Reduce is short enough to be unrolled inside the kernel that needs it.
 bool is_unrolled(const Node& reduce);
 
-/// Whether each element of `x` takes a whole window to compute, as a depthwise convolution's does.
-bool follows_window(Value x, int depth = 8);
+/// The Unfold of which each element of `x` takes a whole window to compute, as a depthwise convolution's does, or null.
+Value window_behind(Value x, int depth = 8);
 
 /// The widest vector, of at most `widest` elements, that divides `count`.
 int vector_width(const Size& count, int widest);

@@ -25,6 +25,8 @@ constexpr int kDeepest = 200;
 constexpr int kReshapeDepth = 24;
 /// Below this many products, a matmul's time is mostly latency, and a prologue costs less than a kernel.
 constexpr int64_t kSmallMatmul = int64_t{1} << 27;
+/// One tile covers this many columns, so a prologue runs once, and memory is the limit.
+constexpr int64_t kNarrowMatmul = 128;
 constexpr int64_t kSmallMatvec = int64_t{1} << 18;
 /// The most places at which one kernel computes the same value.
 constexpr size_t kMostPaths = 4;
@@ -335,7 +337,7 @@ class Fuser {
       if (state(input).group == &group) continue;
       int budget = group.family == Family::DecodeAttention ? kDecodeBudget : kEpilogueBudget;
       if (node->is<op::MatMul>()) budget = operand_budget(node, group.family, i);
-      if (group.family == Family::Attention) budget = kTrivialCost;
+      if (group.family == Family::Attention || group.family == Family::PlainAttention) budget = kTrivialCost;
       if (group.family == Family::Attention && i < 3) require_lines_in_memory(input);
       read(input, {&group, budget, node->is_elementwise() ? 0 : i + 1});
     }
@@ -347,7 +349,9 @@ class Fuser {
     }
     // A kernel of its own packs the tensor cores' right operand, and reads each element once.
     if (family == Family::Matmul && operand == 1) return kEpilogueBudget;
-    return MatmulShape(*matmul).typical_products() <= kSmallMatmul ? kSmallMatmulBudget : 0;
+    const MatmulShape shape(*matmul);
+    const bool is_narrow = family == Family::Matmul && shape.columns.max() <= kNarrowMatmul;
+    return is_narrow || shape.typical_products() <= kSmallMatmul ? kSmallMatmulBudget : 0;
   }
 
   /// Attention copies whole lines, with no code in between.

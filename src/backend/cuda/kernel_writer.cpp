@@ -78,6 +78,13 @@ std::string KernelWriter::tensor_map(TensorMap map) {
       .name;
 }
 
+std::string KernelWriter::turn_round() {
+  runs_backward_ = !plan_->last_step_ran_backward;
+  // As an argument, it leaves kernels of both directions one.
+  parameters_.push_back({"Index", "backward", Size(runs_backward_ ? 1 : 0)});
+  return "backward != 0";
+}
+
 std::string KernelWriter::raise(const std::string& message, std::string_view owner) {
   const std::string flag = pointer({Buffer::Space::Fault}, DType::UInt32);
   // The code is an argument, so that kernels which differ only in their layer's name stay one.
@@ -89,6 +96,10 @@ std::string KernelWriter::add_problem(const Problem& problem) {
   std::string name = formatted("Problem{}", problems_.size());
   problems_.push_back(formatted("struct {0} : Arguments {{\n  using P = {0};\n{1}}};\n", name, problem.members()));
   return name;
+}
+
+std::string KernelWriter::run(std::string_view kernel_template, const Problem& problem) {
+  return formatted("  const {} p{{arguments}};\n  {}(p).run();\n", add_problem(problem), kernel_template);
 }
 
 void KernelWriter::describe(const Group& group) {
@@ -132,8 +143,9 @@ void KernelWriter::finish(std::string_view name, std::string_view body, const La
   const int kernel = plan_->program().add_kernel(
       {std::string(name), std::move(source), {}, launch.threads, launch.shared_bytes, launch.cluster});
   std::string detail = formatted("{}{}{}", tiling, tiling.empty() ? "" : ": ", fmt::join(operations_, " "));
+  plan_->last_step_ran_backward = runs_backward_;
   plan_->plan().steps.push_back({kernel,
-                                 {launch.blocks, 1, 1},
+                                 {launch.blocks, plan_->variant().serves, launch.serves},
                                  std::move(arguments),
                                  {std::string(name), std::move(detail), std::move(layers_)}});
 }

@@ -26,6 +26,10 @@ class Problem {
   }
   /// Adds a member, which may have several lines.
   void add(std::string_view code);
+  /// Adds a function that takes nothing and gives `value`.
+  void getter(std::string_view type, std::string_view name, std::string_view value) {
+    add(formatted("TW_INLINE {} {}() const {{ return {}; }}", type, name, value));
+  }
   const std::string& members() const { return members_; }
 
  private:
@@ -39,6 +43,8 @@ struct Launch {
   int cluster = 1;
   /// How many blocks a multiprocessor's registers must hold.
   int resident_blocks = 1;
+  /// 0 for sizes that another step of the same variant serves.
+  Size serves = 1;
 };
 
 /// Every problem of a kernel derives from one struct of its arguments, which generated code knows as `p`.
@@ -54,6 +60,11 @@ class KernelWriter {
   std::string tensor_map(TensorMap map);
   /// A literal, or the name of an argument.
   std::string size(const Size& size) { return size.is_constant() ? size.to_string() : size_argument(size); }
+  void add_size(Problem& problem, std::string_view name, const Size& value) {
+    problem.getter("Index", name, size(value));
+  }
+  /// Whether to go through the data from its end: a kernel starts where the one before ended, as L2 still holds that.
+  std::string turn_round();
   /// A statement, on the arguments `owner`, that raises an error.
   std::string raise(const std::string& message, std::string_view owner = "p.");
 
@@ -62,6 +73,8 @@ class KernelWriter {
   void include(std::string_view header) { headers_.emplace(header); }
   /// Gives the name of its struct.
   std::string add_problem(const Problem& problem);
+  /// Adds a problem, and gives the body that runs a kernel template on it.
+  std::string run(std::string_view kernel_template, const Problem& problem);
   /// Credits the kernel with the nodes of a group, for the report.
   void describe(const Group& group);
 
@@ -79,7 +92,7 @@ class KernelWriter {
   std::set<std::string, std::less<>> headers_;
   std::vector<std::string> problems_;
   std::vector<std::string> operations_, layers_;
-  bool is_large_ = false;
+  bool is_large_ = false, runs_backward_ = false;
 };
 
 /// `size` as code, given the code of each atom.

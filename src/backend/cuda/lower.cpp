@@ -25,7 +25,7 @@ struct Task {
 /// Puts groups in order. A job joins an earlier kernel of jobs where it can, since a launch costs more than most do.
 class Schedule {
  public:
-  Schedule(Phase phase, const Target& target) : phase_(phase), target_(&target) {}
+  explicit Schedule(const PlanBuilder& plan) : plan_(&plan) {}
 
   void add(const Group& group) {
     if (group.anchor != nullptr) {
@@ -42,9 +42,9 @@ class Schedule {
   size_t add(Job job, size_t earliest) {
     constexpr size_t kMostJobs = 8;
     // Loading has time for launches, and kernels of one job are more often equal, and so compiled once.
-    for (size_t task = tasks_.size(); phase_ == Phase::Call && task-- > earliest;) {
+    for (size_t task = tasks_.size(); plan_->phase() == Phase::Call && task-- > earliest;) {
       std::vector<Job>& jobs = tasks_[task].jobs;
-      if (jobs.empty() || jobs.size() == kMostJobs || threads_of(jobs[0], *target_) != threads_of(job, *target_)) {
+      if (jobs.empty() || jobs.size() == kMostJobs || threads_of(*plan_, jobs[0]) != threads_of(*plan_, job)) {
         continue;
       }
       jobs.push_back(std::move(job));
@@ -62,8 +62,7 @@ class Schedule {
     if (group.side_result != nullptr) written_by_[group.side_result] = task;
   }
 
-  Phase phase_;
-  const Target* target_;
+  const PlanBuilder* plan_;
   std::vector<Task> tasks_;
   std::unordered_map<Value, size_t> written_by_;
 };
@@ -76,14 +75,16 @@ void add_task(PlanBuilder& plan, const Task& task, const Fusion& fusion) {
     case Family::Matvec: return add_matvec(plan, group);
     case Family::PlainMatmul: return add_plain_matmul(plan, group);
     case Family::Attention: return add_attention(plan, group);
+    case Family::PlainAttention: return add_plain_attention(plan, group);
     case Family::DecodeAttention: return add_decode_attention(plan, group);
     default: return add_scatter(plan, group, fusion.in_place.contains(group.anchor));
   }
 }
 
-void build_plan(ProgramBuilder& program, Phase phase, const Fusion& fusion, const std::vector<Result>& results) {
-  PlanBuilder plan(program, phase, fusion);
-  Schedule schedule(phase, plan.target());
+void build_plan(ProgramBuilder& program, Phase phase, const Fusion& fusion, const std::vector<Result>& results,
+                const Variant& variant = {}) {
+  PlanBuilder plan(program, phase, fusion, variant);
+  Schedule schedule(plan);
   for (const Group& group : fusion.groups) schedule.add(group);
   for (Value scatter : fusion.in_place) plan.assign(scatter, {program.given(scatter->inputs[0])});
 
@@ -162,19 +163,26 @@ Fusion expand_and_fuse(Graph& graph, const Target& target) {
 }  // namespace
 
 Program lower(Graph graph, const Target& target) {
+  Choices choices;
+  return lower(std::move(graph), target, choices);
+}
+
+Program lower(Graph graph, const Target& target, Choices& choices) {
   PassRunner run(graph);
   run("remove_empty_tensors", remove_empty_tensors);
   run("split_wide_concats", split_wide_concats);
   run("rewrite_quantized_products", [&](const Graph& g) { return rewrite_quantized_products(g, target); });
   run("unfold_windows", unfold_windows);
+  run("merge_added_matmuls", [&](const Graph& g) { return merge_added_matmuls(g, target); });
   run("widen_combining_scatters", widen_combining_scatters);
   run("pad_heads", pad_heads);
   run("fold_normalizations", [&](const Graph& g) { return fold_normalizations(g, target); });
   const Fusion fusion = expand_and_fuse(graph, target);
   if (log_enabled(Level::Debug)) log_debug("the graph for CUDA:\n{}", to_string(graph));
 
-  ProgramBuilder program(graph, target);
-  build_plan(program, Phase::Call, fusion, results_of(graph));
+  ProgramBuilder program(graph, target, choices);
+  for (const Variant& variant : variants_of(fusion))
+    build_plan(program, Phase::Call, fusion, results_of(graph), variant);
   const std::vector<Result> prepared = program.prepared();
   build_plan(program, Phase::Preparation, fuse(graph, values_of(prepared), Phase::Preparation, target), prepared);
   return std::move(program.program());

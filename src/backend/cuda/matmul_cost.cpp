@@ -37,7 +37,13 @@ class Estimate {
     const double crowding = fills ? 850 : pairs_ ? 0 : 110;
     // A lone warpgroup leaves the tensor cores idle between rounds.
     const double gaps = t_.row_groups == 1 && t_.stages_input ? 4.4 * load() * t_.rounds : 0;
-    return main + edges + crowding + gaps + (t_.weights_are_resident ? 0 : 0.17 * stalls()) + (starts_early_ ? 0 : 180);
+    const double all =
+        main + edges + crowding + gaps + (t_.weights_are_resident ? 0 : 0.17 * stalls()) + (starts_early_ ? 0 : 180);
+    if (turns_ <= 2) return all;
+    // Over many waves, the epilogue's instructions and the GPU's memory count too.
+    const double epilogues = 0.6 * load() * t_.row_groups * t_.columns / 2 / t_.slices() * problem_.result_instructions;
+    const double memory = problem_.memory_bytes / kMemoryBandwidth / target_.multiprocessors;
+    return std::max(all + epilogues, memory) + 0.2 * std::min(all + epilogues, memory);
   }
 
  private:
@@ -57,7 +63,7 @@ class Estimate {
   double input_bytes() const {
     return 2 * depth() * static_cast<double>(std::min<int64_t>(problem_.rows, int64_t{64} * t_.row_groups));
   }
-  double weight_bytes() const { return 2 * depth() * t_.columns; }
+  double weight_bytes() const { return 2 * depth() * t_.columns * t_.terms; }
   /// The weights that come while the kernel before runs.
   double early_bytes() const {
     if (!problem_.weights_are_early || !starts_early_) return 0;
@@ -84,7 +90,12 @@ class Estimate {
     // A step of wgmma takes as long as its arithmetic or its reads of shared memory.
     const double reads = t_.stages_input ? (64.0 + t_.columns) / 4 + (t_.row_groups == 1 ? 8 : 0) : 24;
     const double step = is_hopper(target_) ? std::max(t_.columns / 2.0, reads) : 8 + 1.2 * t_.columns;
-    return load() * depth() / 16 * t_.row_groups * step;
+    const double products = load() * depth() / 16 * t_.row_groups * step * t_.terms;
+    if (!problem_.is_float32) return products;
+    // Floats pass through the registers, between one round's products and the next's.
+    const double passing = t_.rounds * (t_.terms == 2 ? 290 + t_.columns / 2.0 : 220);
+    return std::max(products + 0.2 * passing * load(),
+                    waves() * (passing + t_.rounds * t_.chunk / 16.0 * step * t_.terms));
   }
 
   double ending() const {

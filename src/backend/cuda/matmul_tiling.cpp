@@ -16,7 +16,7 @@ constexpr int kMostInputRegisters = 96;
 constexpr int kMostEarlyRounds = 32;
 
 int input_bytes(const MatmulTiling& t) { return t.stages_input ? t.row_groups * 64 * t.chunk * 2 : 0; }
-int weight_bytes(const MatmulTiling& t) { return t.depth_groups * t.columns * t.chunk * 2; }
+int weight_bytes(const MatmulTiling& t) { return t.depth_groups * t.columns * t.chunk * 2 * t.terms; }
 
 /// Places the operands as StageLayout does, then the inbox and the barriers.
 bool lay_out(MatmulTiling& t, int budget) {
@@ -43,10 +43,9 @@ bool lay_out(MatmulTiling& t, int budget) {
   return t.shared_bytes <= budget;
 }
 
-bool fit_shared_memory(MatmulTiling& t, int budget, bool may_be_resident) {
+bool fit_shared_memory(MatmulTiling& t, int budget) {
   t.weights_are_resident = true;
-  for (t.stages = t.rounds; t.stages >= (t.stages_input && may_be_resident ? std::min(t.rounds, 4) : t.rounds);
-       --t.stages) {
+  for (t.stages = t.rounds; t.stages >= (t.stages_input ? std::min(t.rounds, 4) : t.rounds); --t.stages) {
     if (lay_out(t, budget)) return true;
   }
   t.weights_are_resident = false;
@@ -60,11 +59,13 @@ bool fit_registers(MatmulTiling& t, const MatmulProblem& problem, int resident_b
   t.resident_blocks = resident_blocks;
   const int rows = t.slices() == 1 ? 2 : 1;
   const int moments = rows * static_cast<int>(divide_up(problem.moment_parts, 8)) * 4;
-  int spare = register_limit(t.threads, resident_blocks) - kBookkeepingRegisters - t.columns / 2 - moments;
+  int spare = register_limit(t.threads, resident_blocks) - kBookkeepingRegisters - t.columns / 2 - moments -
+              problem.product_registers(t.columns, t.chunk);
   const int per_round = t.stages_input ? 0 : t.chunk / 16 * std::max(problem.input_registers, 4);
   spare -= std::min(t.rounds, 2) * per_round;
-  const int per_run = std::max((problem.column_registers + rows * problem.output_registers) * t.run / 8, 1);
-  const int spare_at_end = spare + moments + std::min(t.rounds, 2) * per_round;
+  const int per_run = problem.run_registers(rows, t.run);
+  const int spare_at_end =
+      spare + moments + std::min(t.rounds, 2) * per_round + problem.product_registers(t.columns, t.chunk);
   // The smallest tile may spill, so that any operands have a tiling.
   const bool is_smallest = t.columns == 16 && t.row_groups * t.slices() == 1 && resident_blocks == 1;
   if ((spare < 0 || spare_at_end < per_run / 2) && !is_smallest) return false;
@@ -100,10 +101,10 @@ std::optional<MatmulTiling> complete(MatmulTiling t, const MatmulProblem& proble
   for (int parts = 2; !problem.writes_moments && 2 * parts <= t.slices(); ++parts) {
     if (t.columns / 16 % parts == 0) t.parts = parts;
   }
-  t.run = t.columns / t.parts % 32 == 0 ? 8 : 4;
+  t.run = t.columns / t.parts % 32 == 0 ? problem.widest_run : 4;
+  t.terms = problem.terms;
   t.threads = kWarpgroup * t.row_groups * t.depth_groups + (is_hopper(target) ? kWarp : 0);
-  if (!fit_shared_memory(t, shares ? half_of_shared_memory(target) : target.shared_bytes_per_block,
-                         is_hopper(target)) ||
+  if (!fit_shared_memory(t, shares ? half_of_shared_memory(target) : target.shared_bytes_per_block) ||
       !fit_registers(t, problem, shares ? 2 : 1)) {
     return std::nullopt;
   }
@@ -113,9 +114,36 @@ std::optional<MatmulTiling> complete(MatmulTiling t, const MatmulProblem& proble
 
 }  // namespace
 
+int MatmulProblem::run_registers(int lane_rows, int run) const {
+  return std::max((column_registers + lane_rows * output_registers) * run / 8, 1);
+}
+
+int MatmulProblem::product_registers(int tile_columns, int chunk) const {
+  return !is_float32 ? 0 : terms == 2 ? chunk / 2 + tile_columns / 2 : chunk / 4;
+}
+
+std::string MatmulProblem::to_string() const {
+  return formatted("matmul {}x{}x{}x{} of {}, input {} {}, epilogue {} {} {} {}, moments {}, weights {}", batch, rows,
+                   columns, depth, is_float32 ? terms : 0, can_stage, input_registers, column_registers,
+                   output_registers, result_instructions, widest_run,
+                   writes_moments     ? "written"
+                   : moment_parts > 0 ? "read"
+                                      : "none",
+                   weights_are_early);
+}
+
+bool WeightLayout::serves(const WeightLayout& other, const MatmulProblem& problem) const {
+  // A tile may be part of a group of runs, unless the last group is ragged.
+  return stages_input == other.stages_input && chunk == other.chunk && depth >= other.depth &&
+         columns >= other.columns && (run <= other.run || problem.columns % (int64_t{4} * run) == 0);
+}
+
+WeightLayout MatmulTiling::layout(const MatmulProblem& problem) const {
+  return {stages_input, chunk, run, problem.terms, padded_depth(), divide_up(problem.columns, columns) * columns};
+}
+
 int64_t MatmulTiling::blocks(const MatmulProblem& problem) const {
-  return problem.batch * divide_up(problem.rows, int64_t{64} * row_groups) * divide_up(problem.columns, columns) *
-         cluster;
+  return problem.batch * divide_up(problem.rows, cluster_rows()) * divide_up(problem.columns, columns) * cluster;
 }
 
 int MatmulTiling::inbox_bytes() const {
@@ -125,13 +153,17 @@ int MatmulTiling::inbox_bytes() const {
 }
 
 std::string MatmulTiling::to_string() const {
+  if (is_persistent()) {
+    return formatted("{}x{} tiles, {} teams of {}{}, {} rounds of {}, {} stages{}", rows(), columns, teams, row_groups,
+                     cluster > 1 ? " in pairs" : "", rounds, chunk, stages, weights_are_resident ? ", resident" : "");
+  }
   return formatted("{}x{} tiles, {}{}, {} rounds of {}, {} {}, {} KiB", 64 * row_groups, columns,
                    stages_input ? "staged" : "direct",
                    slices() > 1 ? formatted(", split {}x{}", cluster, depth_groups) : "", rounds, chunk, stages,
                    weights_are_resident ? "resident" : "in a ring", shared_bytes / 1024);
 }
 
-MatmulTiling choose_tiling(const MatmulProblem& problem, const Target& target) {
+std::vector<MatmulTiling> matmul_tilings(const MatmulProblem& problem, const Target& target) {
   using Split = std::pair<int, int>;  // The cluster and the depth groups.
   const std::vector<Split> splits = is_hopper(target)
                                         ? std::vector<Split>{{1, 1}, {2, 1}, {3, 1}, {4, 1}, {6, 1}, {8, 1}, {1, 2}}
@@ -159,7 +191,8 @@ MatmulTiling choose_tiling(const MatmulProblem& problem, const Target& target) {
       }
     }
   }
-  return fastest(std::move(candidates));
+  add_persistent_tilings(candidates, problem, target);
+  return candidates;
 }
 
 }  // namespace tensorweld::cuda

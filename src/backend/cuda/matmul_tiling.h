@@ -2,19 +2,30 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "runtime/plan.h"
 
 namespace tensorweld::cuda {
 
 struct MatmulProblem {
+  /// The depth is in units of two bytes, here and in a tiling.
   int64_t batch, rows, depth, columns;
+  bool is_float32;
+  /// 2 where products of float32 are corrected to its full accuracy.
+  int terms;
   /// Whether the copy engine can bring the input.
   bool can_stage;
-  /// The registers that direct code fills to get 8 values of the input.
+  /// The registers that direct code fills to get 16 bytes of the input.
   int input_registers;
   /// The registers that the epilogue's operands fill for 8 results: those that all rows share, and the others.
   int column_registers, output_registers;
+  /// Roughly, for each result.
+  int result_instructions;
+  /// The results that fill 16 bytes, up to 8.
+  int widest_run;
+  /// What it must read and write at least.
+  double memory_bytes;
   /// Of the Moments that the epilogue reads.
   int moment_parts;
   bool weights_are_early;
@@ -22,11 +33,28 @@ struct MatmulProblem {
   bool writes_moments;
   /// Of the kernel before, whose blocks are still resident when these start.
   int shared_bytes_before;
+
+  /// For the operands of one run of each of a lane's rows.
+  int run_registers(int lane_rows, int run) const;
+  /// What 64 rows of float32 need on their way to the tensor cores and back.
+  int product_registers(int tile_columns, int chunk) const;
+  /// All but `shared_bytes_before`.
+  std::string to_string() const;
+};
+
+/// All that packed weights depend on. The sizes are padded.
+struct WeightLayout {
+  bool stages_input;
+  int chunk, run, terms;
+  int64_t depth, columns;
+
+  /// Whether a kernel that would choose `other` can work with this.
+  bool serves(const WeightLayout& other, const MatmulProblem& problem) const;
 };
 
 struct MatmulTiling {
   bool stages_input;
-  /// A block's tile has 64 rows for each row group, and `columns` columns.
+  /// A tile has `columns` columns, and 64 rows for each row group and row block.
   int row_groups, columns;
   /// The depth is shared out among this many warpgroups of a block, and this many blocks of a cluster.
   int depth_groups, cluster;
@@ -35,6 +63,7 @@ struct MatmulTiling {
   /// The rounds of direct input that are in registers, and the rounds that shared memory holds in full.
   int ahead, stages;
   bool weights_are_resident;
+  int terms;
   /// Where the depth is shared out, this many warps finish each row.
   int parts;
   /// The neighbouring columns that a lane ends with.
@@ -48,15 +77,25 @@ struct MatmulTiling {
   int threads, resident_blocks;
   double cycles;
 
-  int slices() const { return depth_groups * cluster; }
+  /// For persistent_matmul.cuh, which explains them. There, a cluster shares out rows and not the depth.
+  int teams = 0, row_blocks = 1, band = 1, most_blocks = 0, team_registers = 0, feed_registers = 0;
+
+  bool is_persistent() const { return teams > 0; }
+  int rows() const { return 64 * row_groups * row_blocks; }
+  int slices() const { return is_persistent() ? 1 : depth_groups * cluster; }
+  /// The rows of a cluster's tiles.
+  int cluster_rows() const { return is_persistent() ? rows() * cluster : rows(); }
   int64_t padded_depth() const { return int64_t{chunk} * rounds * slices(); }
   int runs() const { return columns / parts / 4 / run; }
   int inbox_bytes() const;
+  /// If each took one tile.
   int64_t blocks(const MatmulProblem& problem) const;
+  WeightLayout layout(const MatmulProblem& problem) const;
   std::string to_string() const;
 };
 
 double estimate_cycles(const MatmulTiling& tiling, const MatmulProblem& problem, const Target& target);
-MatmulTiling choose_tiling(const MatmulProblem& problem, const Target& target);
+std::vector<MatmulTiling> matmul_tilings(const MatmulProblem& problem, const Target& target);
+void add_persistent_tilings(std::vector<MatmulTiling>& candidates, const MatmulProblem& problem, const Target& target);
 
 }  // namespace tensorweld::cuda

@@ -6,8 +6,8 @@
 
 namespace tensorweld::cuda {
 
-ProgramBuilder::ProgramBuilder(Graph& graph, const Target& target)
-    : graph_(&graph), program_{target, graph.signature()} {
+ProgramBuilder::ProgramBuilder(Graph& graph, const Target& target, Choices& choices)
+    : graph_(&graph), choices_(&choices), program_{target, graph.signature()} {
   int64_t bytes = 0;
   // Tables do not count, since a call reads little of them.
   for (Value node : graph.nodes()) {
@@ -63,14 +63,14 @@ TensorMap tensor_map_of(PlanBuilder& plan, const StridedView& view, const Shape&
   TensorMap map{plan.storage(view.base).buffer, view.offset * bytes, {1, 1, 1, 1}, {16, 16, 16}};
   for (size_t i = 0; i < shape.size(); ++i) {
     const size_t axis = shape.size() - 1 - i;
-    map.shape.at(i) = shape[axis];
+    map.shape.at(i) = i == 0 ? floor_div(shape[axis] * bytes, 2) : shape[axis];
     if (i > 0 && shape[axis] != 1) map.strides.at(i - 1) = view.strides[axis] * bytes;
   }
   return map;
 }
 
 Buffer PlanBuilder::temporary(const Size& bytes) const {
-  plan().temporary_bytes.push_back(bytes);
+  plan().temporary_bytes.push_back(bytes * variant_.serves);
   return {Buffer::Space::Temporary, static_cast<int>(plan().temporary_bytes.size()) - 1};
 }
 

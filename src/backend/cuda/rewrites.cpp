@@ -115,6 +115,35 @@ Value multiply_before_reshape(Rewriter& r, Value old) {
   return r.reshape(r.matmul_like(old, r[rows], r[old->inputs[1]]), old->shape);
 }
 
+/// A matmul by weights, and the bias that is added to it, if any. Nothing else reads either.
+struct Layer {
+  Value matmul;
+  std::optional<ColumnMap> bias;
+};
+
+std::optional<Layer> match_layer(Value x, const Uses& uses, const Target& target, bool may_have_bias = true) {
+  while (x->is<op::Cast>() && compute_type(x->dtype) == DType::Float32 && x->dtype != DType::Float8 &&
+         uses.has_one_use(x))
+    x = x->inputs[0];
+  if (!uses.has_one_use(x) || x->stage != Stage::Call || compute_type(x->dtype) != DType::Float32) return std::nullopt;
+  if (x->is<op::MatMul>()) {
+    Value weights = x->inputs[1];
+    // The copy engine takes the parts in whole chunks. A normalisation is better folded into its matmul.
+    const bool suits = weights->rank() == 2 && weights->stage != Stage::Call &&
+                       matmul_family(*x, target) == Family::Matmul &&
+                       (weights->dim(0) * byte_size(weights->dtype)).is_multiple_of(128) &&
+                       !without_reshapes(x->inputs[0])->is<op::Normalize>();
+    return suits ? std::optional(Layer{x}) : std::nullopt;
+  }
+  if (!x->is(Function::Add) || !may_have_bias || x->rank() == 0) return std::nullopt;
+  for (Value input : x->inputs) {
+    const std::optional<ColumnMap> bias = match_column_map(x, input, x->dim(-1));
+    if (const auto layer = bias ? match_layer(input, uses, target, false) : std::nullopt)
+      return Layer{layer->matmul, bias};
+  }
+  return std::nullopt;
+}
+
 struct Moments {
   Value mean, factor;
 };
@@ -195,6 +224,29 @@ Graph unfold_windows(const Graph& graph) {
     Value x = r[old->inputs[0]];
     Value filter = r[old->inputs[1]];
     return convolution->groups == 1 ? dense_convolution(r, old, x, filter) : grouped_convolution(r, old, x, filter);
+  });
+}
+
+Graph merge_added_matmuls(const Graph& graph, const Target& target) {
+  return rewrite(graph, [&](Rewriter& r, Value old) -> Value {
+    if (!old->is(Function::Add) || old->inputs[0] == old->inputs[1]) return nullptr;
+    const std::array layers = {match_layer(old->inputs[0], r.uses(), target),
+                               match_layer(old->inputs[1], r.uses(), target)};
+    if (!layers[0] || !layers[1]) return nullptr;
+    Value first = layers[0]->matmul;
+    Value second = layers[1]->matmul;
+    if (first->op != second->op || first->inputs[0]->dtype != second->inputs[0]->dtype) return nullptr;
+    const auto both = [&](int operand, int axis) {
+      return r.concat({r[first->inputs[operand]], r[second->inputs[operand]]}, axis);
+    };
+    Value bias = nullptr;
+    for (const std::optional<Layer>& layer : layers) {
+      if (!layer->bias) continue;
+      Value own = r.cast(layer->bias->vector(r), DType::Float32);
+      bias = bias != nullptr ? r.add(bias, own) : own;
+    }
+    Value product = r.emit(first->op, {both(0, -1), both(1, 0)}, DType::Float32, old->shape);
+    return r.cast(bias != nullptr ? r.add(product, bias) : product, old->dtype);
   });
 }
 
@@ -283,18 +335,26 @@ Graph split_long_reductions(const Graph& graph, const Target& target) {
     const Size inner = element_count(std::span(old->shape).subspan(reduce->axes[0]));
     if (!extent.is_constant()) return nullptr;
     // A block takes neighbouring results together, to read whole sectors, or whole lines where it reads windows.
-    const bool is_windowed = follows_window(old->inputs[0]);
+    Value unfold = window_behind(old->inputs[0]);
+    const bool is_windowed = unfold != nullptr;
     const int64_t together = std::clamp<int64_t>(inner.typical(), 1, is_windowed ? 128 : 32);
     const int64_t blocks = std::max<int64_t>(old->elements().typical() / together, 1);
     const int64_t per_block = is_windowed ? kWindowsPerBlock : kElementsPerBlock;
-    if (extent.value() * together <= (is_windowed ? 2 : 4) * per_block ||
-        blocks >= target.multiprocessors / (is_windowed ? 1 : 2)) {
-      return nullptr;
+    int64_t parts = 1;
+    if (is_windowed && old->inputs[0]->elements().typical() >= 4 * kElementsPerBlock * target.multiprocessors) {
+      // With work for several waves, a block takes whole lines of the image, whose neighbouring windows share loads.
+      const Size& line = unfold->dim(unfold->rank() / 2 - 1);
+      const int64_t lines =
+          line.is_constant() && extent.is_multiple_of(line.value()) ? extent.value() / line.value() : 1;
+      parts = std::clamp<int64_t>(extent.value() * together / (2 * kElementsPerBlock), 1, lines);
+      while (lines % parts != 0) --parts;
+    } else if (extent.value() * together > (is_windowed ? 2 : 4) * per_block &&
+               blocks < target.multiprocessors / (is_windowed ? 1 : 2)) {
+      const int64_t wanted =
+          std::min(extent.value() * together / per_block, std::max<int64_t>(2 * target.multiprocessors / blocks, 2));
+      parts = wanted + (wanted < 16 ? 2 : wanted / 8);
+      while (extent.value() % parts != 0) --parts;
     }
-    const int64_t wanted =
-        std::min(extent.value() * together / per_block, std::max<int64_t>(2 * target.multiprocessors / blocks, 2));
-    int64_t parts = wanted + (wanted < 16 ? 2 : wanted / 8);
-    while (extent.value() % parts != 0) --parts;
     if (parts == 1) return nullptr;
     Value x = r.reshape(r[old->inputs[0]], {outer, parts, extent.value() / parts, inner});
     Value partial = r.reduce(reduce->reduction, r.cast(x, compute_type(old->dtype)), {2});

@@ -12,6 +12,10 @@ Graph remove_empty_tensors(const Graph& graph);
 /// Turns convolutions and pooling into matmuls and reductions over an Unfold, which is only index arithmetic.
 Graph unfold_windows(const Graph& graph);
 
+/// Makes one matmul of two whose results are added, as in a residual block that changes size:
+///   a V + b W = [a b] [V; W].
+Graph merge_added_matmuls(const Graph& graph, const Target& target);
+
 /// Makes a scatter that combines values work on whole words, which is what atomic instructions take.
 Graph widen_combining_scatters(const Graph& graph);
 

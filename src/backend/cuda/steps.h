@@ -9,6 +9,7 @@ void add_matmul(PlanBuilder& plan, const Group& group);
 void add_matvec(PlanBuilder& plan, const Group& group);
 void add_plain_matmul(PlanBuilder& plan, const Group& group);
 void add_attention(PlanBuilder& plan, const Group& group);
+void add_plain_attention(PlanBuilder& plan, const Group& group);
 void add_decode_attention(PlanBuilder& plan, const Group& group);
 void add_scatter(PlanBuilder& plan, const Group& group, bool in_place);
 
@@ -23,11 +24,12 @@ struct Job {
 
 Job copy_job(Value value, Buffer destination);
 /// Jobs of one kernel must agree on this.
-int threads_of(const Job& job, const Target& target);
+int threads_of(const PlanBuilder& plan, const Job& job);
 /// One kernel for jobs that do not depend on each other.
 void add_jobs(PlanBuilder& plan, std::span<const Job> jobs);
 
-/// The buffer that holds `value`, densely. Where there is none yet, one is prepared at load or filled by a new step.
-Buffer dense_buffer(PlanBuilder& plan, Value value);
+/// Buffers that hold the values, densely. They are prepared at load, or else filled by a new step.
+std::vector<Buffer> dense_buffers(PlanBuilder& plan, std::span<const Value> values);
+inline Buffer dense_buffer(PlanBuilder& plan, Value value) { return dense_buffers(plan, {&value, 1})[0]; }
 
 }  // namespace tensorweld::cuda

@@ -16,7 +16,11 @@ namespace emulator {
 inline Machine* machine;
 
 template <class T>
-constexpr Element kElement = kIsSame<T, Half> ? Element::Half : Element::BFloat16;
+constexpr Element kElement = kIsSame<T, Half>       ? Element::Half
+                             : kIsSame<T, BFloat16> ? Element::BFloat16
+                             : kIsSame<T, float>    ? Element::Tf32
+                             : kIsSame<T, int8_t>   ? Element::Int8
+                                                    : Element::Float8;
 
 struct alignas(16) Cell {
   uint32_t words[4];
@@ -81,11 +85,14 @@ inline void copy_async(uint32_t address, const void* source, bool valid) {
 #if TW_CAPABILITY >= 75
 
 template <bool kTransposed>
-void load_matrices(uint32_t (&matrices)[4], uint32_t address) {
+void load_matrices(uint32_t* matrices, uint32_t address) {
   emulator::machine->load_matrices(matrices, address, kTransposed);
 }
-template <class T>
-void mma(float* d, const uint32_t* a, uint32_t b0, uint32_t b1) {
+#if TW_CAPABILITY >= 80
+inline uint32_t round_to_tf32(float x) { return x == x ? (bit_cast<uint32_t>(x) + 0x1000) & ~0x1fffU : 0x7fffe000; }
+#endif
+template <class T, class Sum>
+void mma(Sum* d, const uint32_t* a, uint32_t b0, uint32_t b1) {
   static_assert(TW_CAPABILITY >= 80 || kIsSame<T, Half>);
   emulator::machine->mma(emulator::kElement<T>, d, a, b0, b1);
 }
@@ -107,12 +114,20 @@ inline bool elect_one_lane() {
 inline void barrier_init(uint32_t barrier, int arrivals) { emulator::machine->barrier_init(barrier, arrivals); }
 inline void publish_barriers() {}
 inline void barrier_arrive(uint32_t barrier) { emulator::machine->barrier_arrive(barrier, 0); }
+inline void barrier_arrive_in_cluster(uint32_t barrier) { barrier_arrive(barrier); }
 inline void barrier_expect(uint32_t barrier, int bytes) { emulator::machine->barrier_arrive(barrier, bytes); }
 inline void barrier_wait(uint32_t barrier, int parity) { emulator::machine->barrier_wait(barrier, parity); }
 
 template <bool kReadOnce>
 void copy_bulk(uint32_t address, const void* source, int bytes, uint32_t barrier) {
   emulator::machine->transfer(address, source, bytes, barrier);
+}
+
+template <int kBlocks>
+void copy_to_cluster(uint32_t address, const void* source, int bytes, uint32_t barrier) {
+  for (int rank = 0; rank < kBlocks; ++rank) {
+    emulator::machine->transfer(address_in_block(address, rank), source, bytes, address_in_block(barrier, rank));
+  }
 }
 
 using TensorMap = emulator::TensorDescription;
@@ -134,7 +149,11 @@ inline void send(uint32_t address, const float* values, uint32_t barrier) {
   emulator::machine->transfer(address, &cell, sizeof(cell), barrier);
 }
 
-inline void fence_for_wgmma() {}
+template <int kCount>
+void release_registers() {}
+template <int kCount>
+void claim_registers() {}
+
 inline void wgmma_begin() { emulator::machine->wgmma_begin(); }
 inline void wgmma_commit() { emulator::machine->wgmma_commit(); }
 template <int kPending>
@@ -143,13 +162,14 @@ void wgmma_wait() {
 }
 inline void pin(float& /*value*/) {}
 inline void pin(uint32_t& /*value*/) {}
+inline void pin(int32_t& /*value*/) {}
 
-template <class T, int kColumns, bool kTransposed>
-void wgmma(float* d, const uint32_t* a, uint64_t b, bool add) {
+template <class T, int kColumns, bool kTransposed, class Sum>
+void wgmma(Sum* d, const uint32_t* a, uint64_t b, bool add) {
   emulator::machine->wgmma(emulator::kElement<T>, kColumns, kTransposed, d, a, 0, b, add);
 }
-template <class T, int kColumns>
-void wgmma_shared(float* d, uint64_t a, uint64_t b, bool add) {
+template <class T, int kColumns, class Sum>
+void wgmma_shared(Sum* d, uint64_t a, uint64_t b, bool add) {
   emulator::machine->wgmma(emulator::kElement<T>, kColumns, false, d, nullptr, a, b, add);
 }
 

@@ -4,7 +4,7 @@
 
 namespace tensorweld::emulator {
 
-enum class Element : unsigned char { Half, BFloat16 };
+enum class Element : unsigned char { Half, BFloat16, Tf32, Int8, Float8 };
 
 /// What the emulated driver puts in the 128 bytes of a tensor map.
 struct alignas(64) TensorDescription {
@@ -39,12 +39,14 @@ class Machine {
   virtual void wait_for_copies(int pending) = 0;
 
   virtual void load_matrices(unsigned* matrices, unsigned address, bool transposed) = 0;
-  virtual void mma(Element element, float* d, const unsigned* a, unsigned b0, unsigned b1) = 0;
+  /// The sums `d` are int32 for Int8, and otherwise floats.
+  virtual void mma(Element element, void* d, const unsigned* a, unsigned b0, unsigned b1) = 0;
 
   virtual void cluster_arrive() = 0;
   virtual void cluster_wait() = 0;
   virtual unsigned address_in_block(unsigned address, int rank) = 0;
   virtual void barrier_init(unsigned barrier, int arrivals) = 0;
+  /// The barrier may be in any block of the cluster.
   virtual void barrier_arrive(unsigned barrier, int expected_bytes) = 0;
   virtual void barrier_wait(unsigned barrier, int parity) = 0;
   /// Starts a copy into any block of the cluster, whose bytes count on a barrier of that block.
@@ -55,7 +57,7 @@ class Machine {
 
   virtual void wgmma_begin() = 0;
   /// If `a` is null, `a_descriptor` describes it.
-  virtual void wgmma(Element element, int columns, bool transposed, float* d, const unsigned* a,
+  virtual void wgmma(Element element, int columns, bool transposed, void* d, const unsigned* a,
                      unsigned long long a_descriptor, unsigned long long b, bool add) = 0;
   virtual void wgmma_commit() = 0;
   virtual void wgmma_wait(int pending) = 0;

@@ -4,6 +4,7 @@
 // P gives:
 //   Element, kKeySize, kValueSize, kHeadsPerKey, kScale, kCausal, heads(), queries(), keys()
 //   kQueryGroups, kKeys, kStages; kCluster or kKeyGroups, which is 2 where two blocks or warpgroups share out the keys
+//   parts(), blocks() and runs_backward(); a block takes several parts if kIsPersistent, which keeps its copies ahead
 //   query_map(), key_map() and value_map() on Hopper; elsewhere query(), key() and value() give the address of a line
 //   output(batch, head, query), the address of a line
 //   if kMaskWidth is not 0: the accessor Mask (batch, head, query, key) of that width, and kMaskIsAdded
@@ -20,22 +21,11 @@ class Attention {
   using Index = typename P::Index;
   using T = typename P::Element;
 
-  explicit TW_INLINE Attention(const P& p) : p_(p) {
-    const Index query_tiles = divide_up<Index>(p.queries(), Feed::kQueries);
-    const Index block = block_x() / P::kCluster;
-    // Under a causal mask the last queries have the most work, so they start first.
-    part_.first_query = (query_tiles - 1 - block % query_tiles) * Feed::kQueries;
-    part_.head = block / query_tiles % p.heads();
-    part_.batch = block / query_tiles / p.heads();
-    const Index keys = P::kCausal ? least(p.keys(), part_.first_query + Feed::kQueries) : p.keys();
-    const auto tiles = static_cast<int>(divide_up<Index>(keys, P::kKeys));
-    const int share = divide_up(tiles, P::kCluster);
-    part_.first_key = static_cast<Index>(rank_) * share * P::kKeys;
-    part_.tiles = least(share, tiles - rank_ * share);
-  }
+  explicit TW_INLINE Attention(const P& p) : p_(p) {}
 
   TW_INLINE void run() {
     const Feed feed(p_, part_);
+    locate(block_x() / P::kCluster);
     feed.set_up();
     inbox_.expect(kSlots * Feed::kThreads);
     sync_block();
@@ -43,27 +33,15 @@ class Attention {
     follow_previous_kernel();
     if constexpr (Feed::kHasOwnWarp) {
       if (warp_ == Feed::kThreads / kWarp) {
-        feed.run();
+        do feed.run();
+        while (next_part());
         inbox_.wait_until_all_are_open();
         if (P::kKeyGroups > 1) inbox_.collect(false);
         return;
       }
     }
-
-    Masks masks;
-    if (part_.tiles > 0) fetch_masks(masks, part_.first_key + first_line());
-    feed.acquire_queries();
-    for (int tile = 0; tile < part_.tiles; ++tile) {
-      const Index first_key = part_.first_key + tile * P::kKeys + first_line();
-      float scores[kScores];
-      feed.acquire_keys(tile);
-      score(scores, tile);
-      hide(scores, masks, first_key);
-      if (tile + 1 < part_.tiles) fetch_masks(masks, first_key + P::kKeys);
-      mix(scores, feed, tile);
-      feed.release(tile);
-    }
-    finish();
+    do attend(feed);
+    while (next_part());
   }
 
  private:
@@ -87,6 +65,51 @@ class Attention {
   TW_INLINE int first_line() const { return key_group() * kOwnKeys; }
   TW_INLINE Index query(int half) const { return part_.first_query + 16 * row_warp() + 8 * half + quad_index(); }
 
+  TW_INLINE void locate(uint32_t number) {
+    if (p_.runs_backward()) number = p_.parts() - 1 - number;
+    const uint32_t query_tiles = divide_up<Index>(p_.queries(), Feed::kQueries);
+    const uint32_t heads = p_.heads();
+    // Under a causal mask the last queries have the most work, so they start first.
+    part_.first_query = static_cast<Index>(query_tiles - 1 - number % query_tiles) * Feed::kQueries;
+    part_.head = number / query_tiles % heads;
+    part_.batch = number / query_tiles / heads;
+    const Index keys = P::kCausal ? least(p_.keys(), part_.first_query + Feed::kQueries) : p_.keys();
+    const auto tiles = static_cast<int>(divide_up<Index>(keys, P::kKeys));
+    const int share = divide_up(tiles, P::kCluster);
+    part_.first_key = static_cast<Index>(rank_) * share * P::kKeys;
+    part_.tiles = least(share, tiles - rank_ * share);
+  }
+
+  TW_INLINE bool next_part() {
+    if (!P::kIsPersistent) return false;
+    part_.tiles_before += part_.tiles;
+    const uint32_t number = block_x() + ++part_.parts_before * p_.blocks();
+    if (number >= static_cast<uint32_t>(p_.parts())) return false;
+    locate(number);
+    return true;
+  }
+
+  TW_INLINE void attend(const Feed& feed) {
+    TW_EACH(half, 2) peaks_[half] = -kInfinity, totals_[half] = 0;
+    TW_EACH(i, kColumns / 2) mixed_[i] = 0;
+    Masks masks;
+    if (part_.tiles > 0) fetch_masks(masks, part_.first_key + first_line());
+    feed.acquire_queries();
+    for (int i = 0; i < part_.tiles; ++i) {
+      const uint32_t tile = part_.tiles_before + i;
+      const Index first_key = part_.first_key + i * P::kKeys + first_line();
+      float scores[kScores];
+      feed.acquire_keys(tile);
+      score(scores, tile);
+      hide(scores, masks, first_key);
+      if (i + 1 < part_.tiles) fetch_masks(masks, first_key + P::kKeys);
+      mix(scores, feed, tile);
+      feed.release(tile);
+    }
+    feed.release_queries();
+    finish();
+  }
+
   TW_INLINE void fetch_masks([[maybe_unused]] Masks& masks, [[maybe_unused]] Index first_key) const {
     if constexpr (P::kMaskWidth > 0) {
       TW_EACH(m, kScores / kMaskWidth) {
@@ -100,14 +123,15 @@ class Attention {
   }
 
   // The queries stay in shared memory. ptxas 13.0 can overwrite registers that a wgmma reads on every turn of a loop.
-  TW_INLINE void score(float (&scores)[kScores], int tile) const {
+  TW_INLINE void score(float (&scores)[kScores], uint32_t tile) const {
     using Queries = Swizzled<Feed::kQueries>;
     const uint32_t base = matrix_address(shared_memory());
     const uint32_t keys = base + Feed::keys(tile) + first_line() * 128;
     begin_products();
     TW_EACH(step, kKeySteps) {
 #if TW_CAPABILITY == 90
-      multiply_shared<T, kOwnKeys, Queries, Tile>(scores, base + row_warp() / 4 * 64 * 128, keys, 2 * step, step > 0);
+      multiply_shared<T, kOwnKeys, Queries, Tile>(
+          scores, base + Feed::queries(part_.parts_before) + row_warp() / 4 * 64 * 128, keys, 2 * step, step > 0);
 #else
       uint32_t queries[4];
       load_matrices<false>(queries,
@@ -149,7 +173,7 @@ class Attention {
                                      : score * kExponentScale - origin * kExponentScale);
   }
 
-  TW_INLINE void mix(const float (&scores)[kScores], const Feed& feed, int tile) {
+  TW_INLINE void mix(const float (&scores)[kScores], const Feed& feed, uint32_t tile) {
     float highest[4] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity};
     TW_EACH(i, kScores) highest[i % 4] = math::maximum(highest[i % 4], scores[i]);
     float origins[2];
@@ -245,10 +269,8 @@ class Attention {
   const Inbox<P::kCluster> inbox_{P::kInboxOffset, P::kBarrierOffset};
   const int warp_ = warp_index();
   const int rank_ = static_cast<int>(static_cast<uint32_t>(block_x()) % P::kCluster);
-  AttentionPart<Index> part_;
-  float peaks_[2] = {-kInfinity, -kInfinity};
-  float totals_[2] = {};
-  float mixed_[kColumns / 2] = {};
+  AttentionPart<Index> part_{};
+  float peaks_[2], totals_[2], mixed_[kColumns / 2];
 };
 
 }  // namespace tensorweld

@@ -11,6 +11,8 @@ template <class Index>
 struct AttentionPart {
   Index batch, head, first_query, first_key;
   int tiles;
+  /// The parts and the tiles that the block took before.
+  uint32_t parts_before, tiles_before;
 };
 
 template <class P>
@@ -23,8 +25,14 @@ struct AttentionLayout {
   static constexpr int kKeyBytes = kKeyPanels * P::kKeys * 128;
   static constexpr int kValueBytes = kValuePanels * P::kKeys * 128;
 
-  static TW_INLINE int keys(int tile) { return kQueryBytes + tile % P::kStages * (kKeyBytes + kValueBytes); }
-  static TW_INLINE int values(int tile) { return keys(tile) + kKeyBytes; }
+  static constexpr int kQueryStages = P::kIsPersistent ? 2 : 1;
+
+  // Each takes a count of all the block's parts or tiles.
+  static TW_INLINE int queries(uint32_t part) { return part % kQueryStages * kQueryBytes; }
+  static TW_INLINE int keys(uint32_t tile) {
+    return kQueryStages * kQueryBytes + tile % P::kStages * (kKeyBytes + kValueBytes);
+  }
+  static TW_INLINE int values(uint32_t tile) { return keys(tile) + kKeyBytes; }
 };
 
 #if TW_CAPABILITY == 90
@@ -42,7 +50,10 @@ class AttentionFeed : public AttentionLayout<P> {
   /// The block must synchronise after this.
   TW_INLINE void set_up() const {
     if (thread_index() != Layout::kThreads) return;
-    barrier_init(queries_full(), 1);
+    TW_EACH(stage, Layout::kQueryStages) {
+      barrier_init(queries_full(stage), 1);
+      barrier_init(queries_spent(stage), Layout::kThreads / kWarp);
+    }
     TW_EACH(stage, P::kStages) {
       barrier_init(keys_full(stage), 1);
       barrier_init(values_full(stage), 1);
@@ -54,14 +65,18 @@ class AttentionFeed : public AttentionLayout<P> {
     prefetch_map(p_.value_map());
   }
 
-  /// The work of the extra warp.
+  /// The extra warp's work for one part.
   TW_INLINE void run() const {
     if (elect_one_lane()) {
-      copy<Layout::kKeyPanels, Layout::kQueries>(0, p_.query_map(), part_.first_query, part_.head, queries_full());
+      const uint32_t part = part_.parts_before;
+      if (part >= 2) barrier_wait(queries_spent(part), (part / 2 + 1) % 2);
+      copy<Layout::kKeyPanels, Layout::kQueries>(Layout::queries(part), p_.query_map(), part_.first_query, part_.head,
+                                                 queries_full(part));
       const auto head = part_.head / P::kHeadsPerKey;
-      for (int tile = 0; tile < part_.tiles; ++tile) {
+      for (int i = 0; i < part_.tiles; ++i) {
+        const uint32_t tile = part_.tiles_before + i;
         if (tile >= P::kStages) barrier_wait(spent(tile), parity(tile - P::kStages));
-        const auto key = part_.first_key + tile * P::kKeys;
+        const auto key = part_.first_key + i * P::kKeys;
         copy<Layout::kKeyPanels, P::kKeys>(Layout::keys(tile), p_.key_map(), key, head, keys_full(tile));
         copy<Layout::kValuePanels, P::kKeys>(Layout::values(tile), p_.value_map(), key, head, values_full(tile));
       }
@@ -69,11 +84,15 @@ class AttentionFeed : public AttentionLayout<P> {
     sync_warp();
   }
 
-  TW_INLINE void acquire_queries() const { barrier_wait(queries_full(), 0); }
-  TW_INLINE void acquire_keys(int tile) const { barrier_wait(keys_full(tile), parity(tile)); }
-  TW_INLINE void acquire_values(int tile) const { barrier_wait(values_full(tile), parity(tile)); }
-  TW_INLINE void release(int tile) const {
-    if (lane_index() == 0 && tile + P::kStages < part_.tiles) barrier_arrive(spent(tile));
+  TW_INLINE void acquire_queries() const { barrier_wait(queries_full(part_.parts_before), part_.parts_before / 2 % 2); }
+  TW_INLINE void acquire_keys(uint32_t tile) const { barrier_wait(keys_full(tile), parity(tile)); }
+  TW_INLINE void acquire_values(uint32_t tile) const { barrier_wait(values_full(tile), parity(tile)); }
+  TW_INLINE void release(uint32_t tile) const {
+    if (lane_index() == 0 && (P::kIsPersistent || static_cast<int>(tile) + P::kStages < part_.tiles))
+      barrier_arrive(spent(tile));
+  }
+  TW_INLINE void release_queries() const {
+    if (P::kIsPersistent && lane_index() == 0) barrier_arrive(queries_spent(part_.parts_before));
   }
 
  private:
@@ -84,11 +103,12 @@ class AttentionFeed : public AttentionLayout<P> {
     copy_box(base_ + offset + panel * kLines * 128, map, 64 * panel, line, head, part_.batch, barrier);
   }
 
-  static TW_INLINE int parity(int tile) { return tile / P::kStages % 2; }
-  TW_INLINE uint32_t queries_full() const { return base_ + P::kBarrierOffset + 8; }
-  TW_INLINE uint32_t keys_full(int tile) const { return queries_full() + 8 + tile % P::kStages * 24; }
-  TW_INLINE uint32_t values_full(int tile) const { return keys_full(tile) + 8; }
-  TW_INLINE uint32_t spent(int tile) const { return keys_full(tile) + 16; }
+  static TW_INLINE int parity(uint32_t tile) { return tile / P::kStages % 2; }
+  TW_INLINE uint32_t queries_full(uint32_t part) const { return base_ + P::kBarrierOffset + 8 + part % 2 * 16; }
+  TW_INLINE uint32_t queries_spent(uint32_t part) const { return queries_full(part) + 8; }
+  TW_INLINE uint32_t keys_full(uint32_t tile) const { return queries_full(0) + 32 + tile % P::kStages * 24; }
+  TW_INLINE uint32_t values_full(uint32_t tile) const { return keys_full(tile) + 8; }
+  TW_INLINE uint32_t spent(uint32_t tile) const { return keys_full(tile) + 16; }
 
   const P& p_;
   const AttentionPart<typename P::Index>& part_;
@@ -102,7 +122,7 @@ template <class P>
 class AttentionFeed : public AttentionLayout<P> {
   using Layout = AttentionLayout<P>;
   using Index = typename P::Index;
-  static_assert(P::kStages == 2);
+  static_assert(P::kStages == 2 && !P::kIsPersistent);
 
  public:
   static constexpr bool kHasOwnWarp = false;
@@ -126,6 +146,7 @@ class AttentionFeed : public AttentionLayout<P> {
   }
   TW_INLINE void acquire_values(int /*tile*/) const {}
   TW_INLINE void release(int /*tile*/) const {}
+  TW_INLINE void release_queries() const {}
 
  private:
   TW_INLINE void copy_tile(int tile) const {

@@ -5,7 +5,8 @@
 
 namespace tensorweld {
 
-/// Runs the epilogue on `kColumns` columns of `kRows` rows, 8 apart, for each quad.
+/// Runs the epilogue on `kColumns` columns of `kRows` rows for each quad. The rows of a pair lie 8 apart,
+/// and pairs 64.
 ///
 /// The operands of the first kEarlyVectors vectors are loaded before the product. The others' loads run a few vectors
 /// ahead of their use, in the registers that finished sums leave free.
@@ -38,7 +39,7 @@ class Finisher {
     TW_EACH(i, kVectors) {
       if (i + kAhead < kVectors) load(p, i + kAhead);
       TW_EACH(r, kRows) {
-        Vec<float, kWidth> product;
+        Vec<typename P::Sum, kWidth> product;
         TW_EACH(j, kWidth) product.set(j, sum(r, i * kWidth + j));
         const bool valid = row(r) < p.rows() && (p.columns() % P::kColumns == 0 || column(i) < p.columns());
         [[maybe_unused]] const auto values = outputs_[i][r].finish(p, product, valid, moments_[r]);
@@ -62,10 +63,12 @@ class Finisher {
   static constexpr bool kReadsMoments = P::kMomentParts > 0;
   using Parts = MomentParts<greatest(P::kMomentParts, 1), 4>;
 
-  TW_INLINE Index row(int r) const { return row_ + 8 * r; }
+  TW_INLINE Index row(int r) const { return row_ + r % 2 * 8 + r / 2 * 64; }
   TW_INLINE Index inside_row(const P& p, int r) const { return least(row(r), p.rows() - 1); }
   TW_INLINE Index column(int vector) const {
-    return first_column_ + (vector * kWidth / P::kRun * 4 + lane_in_quad()) * P::kRun + vector * kWidth % P::kRun;
+    const int before = kColumns % (4 * P::kRun) == 0 ? 0 : static_cast<int>(first_column_ % (4 * P::kRun));
+    const int own = before / 4 + vector * kWidth;
+    return first_column_ - before + (own / P::kRun * 4 + lane_in_quad()) * P::kRun + own % P::kRun;
   }
   TW_INLINE void prepare(const P& p, int vector) {
     const Index inside = p.columns() % P::kColumns == 0 ? column(vector) : least(column(vector), p.columns() - kWidth);

@@ -127,7 +127,7 @@ TW_INLINE void wait_for_copies() {
 
 /// Four 8x8 matrices of 16-bit values. Lane `8 i + r` gives the address of row `r` of matrix `i`.
 template <bool kTransposed>
-TW_INLINE void load_matrices(uint32_t (&matrices)[4], uint32_t address) {
+TW_INLINE void load_matrices(uint32_t* matrices, uint32_t address) {
   if constexpr (kTransposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
@@ -141,20 +141,33 @@ TW_INLINE void load_matrices(uint32_t (&matrices)[4], uint32_t address) {
   }
 }
 
-/// d[0..3] += a[0..3] b, in the fragments of m16n8k16.
-template <class T>
-TW_INLINE void mma(float* d, const uint32_t* a, uint32_t b0, uint32_t b1) {
 #if TW_CAPABILITY >= 80
-#define TW_MMA(type)                                                    \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type            \
-      ".f32 "                                                           \
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                  \
+/// The bits of the nearest value that TF32 has.
+TW_INLINE uint32_t round_to_tf32(float x) {
+  uint32_t bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return bits;
+}
+#endif
+
+/// d[0..3] += a[0..3] b, in the fragments of 16 rows, 8 columns and 32 bytes of depth. A `float` stands for TF32.
+template <class T, class Sum>
+TW_INLINE void mma(Sum* d, const uint32_t* a, uint32_t b0, uint32_t b1) {
+#if TW_CAPABILITY >= 80
+#define TW_MMA(shape_and_types, sum)                                                                              \
+  asm("mma.sync.aligned.m16n8" shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                                                                \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (kIsSame<T, Half>) {
-    TW_MMA("f16");
+    TW_MMA("k16.row.col.f32.f16.f16.f32", "+f");
+  } else if constexpr (kIsSame<T, BFloat16>) {
+    TW_MMA("k16.row.col.f32.bf16.bf16.f32", "+f");
+  } else if constexpr (kIsSame<T, float>) {
+    TW_MMA("k8.row.col.f32.tf32.tf32.f32", "+f");
+  } else if constexpr (kIsSame<T, int8_t>) {
+    TW_MMA("k32.row.col.s32.s8.s8.s32", "+r");
   } else {
-    TW_MMA("bf16");
+    TW_MMA("k32.row.col.f32.e4m3.e4m3.f32", "+f");
   }
 #else
   static_assert(kIsSame<T, Half>);
@@ -196,6 +209,10 @@ TW_INLINE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cl
 TW_INLINE void barrier_arrive(uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
+/// At a barrier of any block of the cluster, from address_in_block.
+TW_INLINE void barrier_arrive_in_cluster(uint32_t barrier) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
 /// Arrives, and holds the phase open until `bytes` have come.
 TW_INLINE void barrier_expect(uint32_t barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
@@ -222,6 +239,15 @@ TW_INLINE void copy_bulk(uint32_t address, const void* source, int bytes, uint32
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
           "r"(address),
       "l"(source), "r"(bytes), "r"(barrier), "l"(policy)
+      : "memory");
+}
+/// The same, to that address and barrier in each of the cluster's `kBlocks` blocks.
+template <int kBlocks>
+TW_INLINE void copy_to_cluster(uint32_t address, const void* source, int bytes, uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
+      "%4;" ::"r"(address),
+      "l"(source), "r"(bytes), "r"(barrier), "h"(static_cast<uint16_t>((1 << kBlocks) - 1))
       : "memory");
 }
 /// The driver's description of a strided tensor of rank 4, and of the box that one copy takes from it.
@@ -258,8 +284,16 @@ TW_INLINE void send(uint32_t address, const float* values, uint32_t barrier) {
 
 // Hopper: warpgroup-wide matrix instructions
 
-/// Orders this thread's writes to shared memory before the reads of wgmma.
-TW_INLINE void fence_for_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+/// A whole warpgroup gives up all but `kCount` registers a thread, or waits until others have left it that many.
+template <int kCount>
+TW_INLINE void release_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+template <int kCount>
+TW_INLINE void claim_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
 TW_INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 TW_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int kPending>
@@ -269,42 +303,51 @@ TW_INLINE void wgmma_wait() {
 /// Keeps the compiler from moving the uses or the definition of a register across the wgmma calls around it.
 TW_INLINE void pin(float& value) { asm volatile("" : "+f"(value)); }
 TW_INLINE void pin(uint32_t& value) { asm volatile("" : "+r"(value)); }
+TW_INLINE void pin(int32_t& value) { asm volatile("" : "+r"(value)); }
 
 // clang-format off
-#define TW_EIGHT(i) \
-  "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define TW_EIGHT(c, i) c(d[i]), c(d[i + 1]), c(d[i + 2]), c(d[i + 3]), c(d[i + 4]), c(d[i + 5]), c(d[i + 6]), c(d[i + 7])
 #define TW_NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define TW_NAMES_16 TW_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define TW_NAMES_24 TW_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define TW_NAMES_32 TW_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define TW_NAMES_40 TW_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
 #define TW_NAMES_48 TW_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
-#define TW_NAMES_64 TW_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define TW_NAMES_96 TW_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
-  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define TW_NAMES_56 TW_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define TW_NAMES_64 TW_NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define TW_NAMES_80 TW_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define TW_NAMES_96 TW_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define TW_NAMES_128 TW_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define TW_SUMS_8 TW_EIGHT(0)
-#define TW_SUMS_16 TW_SUMS_8, TW_EIGHT(8)
-#define TW_SUMS_24 TW_SUMS_16, TW_EIGHT(16)
-#define TW_SUMS_32 TW_SUMS_24, TW_EIGHT(24)
-#define TW_SUMS_40 TW_SUMS_32, TW_EIGHT(32)
-#define TW_SUMS_48 TW_SUMS_40, TW_EIGHT(40)
-#define TW_SUMS_64 TW_SUMS_48, TW_EIGHT(48), TW_EIGHT(56)
-#define TW_SUMS_96 TW_SUMS_64, TW_EIGHT(64), TW_EIGHT(72), TW_EIGHT(80), TW_EIGHT(88)
-#define TW_SUMS_128 TW_SUMS_96, TW_EIGHT(96), TW_EIGHT(104), TW_EIGHT(112), TW_EIGHT(120)
-#define TW_WGMMA(type, n, sums, add_at) \
-  "{ .reg .pred p; setp.ne.b32 p, %" #add_at ", 0; wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" TW_NAMES_##sums "}, "
-#define TW_FROM_REGISTERS(type, n, sums, i0, i1, i2, i3, i4, i5, i6)                                               \
-  asm volatile(TW_WGMMA(type, n, sums, i0) "{%" #i1 ", %" #i2 ", %" #i3 ", %" #i4 "}, %" #i5 ", p, 1, 1, %" #i6 "; }" \
-               : TW_SUMS_##sums : "r"(int{add}), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kTransposed}))
-#define TW_FROM_SHARED(type, n, sums, i0, i1, i2, ...) \
-  asm volatile(TW_WGMMA(type, n, sums, i0) "%" #i1 ", %" #i2 ", p, 1, 1, 0, 0; }" : TW_SUMS_##sums : "r"(int{add}), "l"(a), "l"(b))
-#define TW_SHAPE(form, n, ...)                          \
-  if constexpr (kColumns == n && kIsSame<T, Half>) {    \
-    form("f16", n, __VA_ARGS__);                        \
-  } else if constexpr (kColumns == n) {                 \
-    form("bf16", n, __VA_ARGS__);                       \
+#define TW_SUMS_8(c) TW_EIGHT(c, 0)
+#define TW_SUMS_16(c) TW_SUMS_8(c), TW_EIGHT(c, 8)
+#define TW_SUMS_24(c) TW_SUMS_16(c), TW_EIGHT(c, 16)
+#define TW_SUMS_32(c) TW_SUMS_24(c), TW_EIGHT(c, 24)
+#define TW_SUMS_40(c) TW_SUMS_32(c), TW_EIGHT(c, 32)
+#define TW_SUMS_48(c) TW_SUMS_40(c), TW_EIGHT(c, 40)
+#define TW_SUMS_56(c) TW_SUMS_48(c), TW_EIGHT(c, 48)
+#define TW_SUMS_64(c) TW_SUMS_56(c), TW_EIGHT(c, 56)
+#define TW_SUMS_80(c) TW_SUMS_64(c), TW_EIGHT(c, 64), TW_EIGHT(c, 72)
+#define TW_SUMS_96(c) TW_SUMS_80(c), TW_EIGHT(c, 80), TW_EIGHT(c, 88)
+#define TW_SUMS_128(c) TW_SUMS_96(c), TW_EIGHT(c, 96), TW_EIGHT(c, 104), TW_EIGHT(c, 112), TW_EIGHT(c, 120)
+#define TW_WGMMA(types, n, sums, add_at) \
+  "{ .reg .pred p; setp.ne.b32 p, %" #add_at ", 0; wgmma.mma_async.sync.aligned.m64n" #n types " {" TW_NAMES_##sums "}, "
+#define TW_FROM_REGISTERS(types, c, signs, layout, n, sums, i0, i1, i2, i3, i4, i5, i6)                                    \
+  asm volatile(TW_WGMMA(types, n, sums, i0) "{%" #i1 ", %" #i2 ", %" #i3 ", %" #i4 "}, %" #i5 ", p" signs layout(", %" #i6) "; }" \
+               : TW_SUMS_##sums(c) : "r"(int{add}), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kTransposed}))
+#define TW_FROM_SHARED(types, c, signs, layout, n, sums, i0, i1, i2, ...)                       \
+  asm volatile(TW_WGMMA(types, n, sums, i0) "%" #i1 ", %" #i2 ", p" signs layout(", 0, 0") "; }" \
+               : TW_SUMS_##sums(c) : "r"(int{add}), "l"(a), "l"(b))
+// Only floats take signs, and only 16-bit ones a layout.
+#define TW_WITH(text) text
+#define TW_WITHOUT(text)
+#define TW_SHAPE(form, n, ...)                                                                               \
+  if constexpr (kColumns == n) {                                                                             \
+    if constexpr (kIsSame<T, Half>) form("k16.f32.f16.f16", "+f", ", 1, 1", TW_WITH, n, __VA_ARGS__);            \
+    else if constexpr (kIsSame<T, BFloat16>) form("k16.f32.bf16.bf16", "+f", ", 1, 1", TW_WITH, n, __VA_ARGS__); \
+    else if constexpr (kIsSame<T, float>) form("k8.f32.tf32.tf32", "+f", ", 1, 1", TW_WITHOUT, n, __VA_ARGS__);  \
+    else if constexpr (kIsSame<T, int8_t>) form("k32.s32.s8.s8", "+r", "", TW_WITHOUT, n, __VA_ARGS__);          \
+    else form("k32.f32.e4m3.e4m3", "+f", ", 1, 1", TW_WITHOUT, n, __VA_ARGS__);                                  \
   } else
 // The columns, the sums, and the numbers of the operands that follow the sums.
 #define TW_EVERY_SHAPE(form) \
@@ -314,20 +357,22 @@ TW_INLINE void pin(uint32_t& value) { asm volatile("" : "+r"(value)); }
   TW_SHAPE(form, 64, 32, 32, 33, 34, 35, 36, 37, 38) \
   TW_SHAPE(form, 80, 40, 40, 41, 42, 43, 44, 45, 46) \
   TW_SHAPE(form, 96, 48, 48, 49, 50, 51, 52, 53, 54) \
+  TW_SHAPE(form, 112, 56, 56, 57, 58, 59, 60, 61, 62) \
   TW_SHAPE(form, 128, 64, 64, 65, 66, 67, 68, 69, 70) \
+  TW_SHAPE(form, 160, 80, 80, 81, 82, 83, 84, 85, 86) \
   TW_SHAPE(form, 192, 96, 96, 97, 98, 99, 100, 101, 102) \
   TW_SHAPE(form, 256, 128, 128, 129, 130, 131, 132, 133, 134) \
   static_assert(kColumns < 0, "no wgmma of this width")
 
-/// Starts d = a b, or d += a b if `add`: m64k16, with a[0..3] in registers and d of kColumns / 2 floats.
-/// `b` is a matrix descriptor. The matrix is K-major, or N-major if `kTransposed`.
-template <class T, int kColumns, bool kTransposed>
-TW_INLINE void wgmma(float* d, const uint32_t* a, uint64_t b, bool add) {
+/// Starts d = a b, or d += a b if `add`: 64 rows by 32 bytes of depth, with a[0..3] in registers and d of kColumns / 2
+/// sums. `b` is a matrix descriptor. The matrix is K-major, or N-major if `kTransposed`, which takes 16-bit types.
+template <class T, int kColumns, bool kTransposed, class Sum>
+TW_INLINE void wgmma(Sum* d, const uint32_t* a, uint64_t b, bool add) {
   TW_EVERY_SHAPE(TW_FROM_REGISTERS);
 }
 /// The same with both operands in shared memory and K-major.
-template <class T, int kColumns>
-TW_INLINE void wgmma_shared(float* d, uint64_t a, uint64_t b, bool add) {
+template <class T, int kColumns, class Sum>
+TW_INLINE void wgmma_shared(Sum* d, uint64_t a, uint64_t b, bool add) {
   TW_EVERY_SHAPE(TW_FROM_SHARED);
 }
 // clang-format on

@@ -1,14 +1,14 @@
-// Matrix products and convolutions of 16-bit types on the tensor cores.
+// Matrix products and convolutions on the tensor cores, one tile a block.
 //
 // The weights are packed, and arrive in shared memory while the kernel before still runs. Their columns are ordered
 // so that a lane ends with `kRun` neighbouring ones. The input comes one of two ways:
 // * Staged: Hopper's copy engine brings a matrix, or a convolution's windows, to shared memory. It has the bandwidth.
 // * Direct: generated code loads or computes it straight into the registers that the tensor cores read. It has the
-//   least latency and takes any prologue. The weights' K is then ordered so that a lane needs 8 neighbouring values.
+//   least latency and takes any prologue. The weights' K is then ordered so that a lane needs 16 neighbouring bytes.
 //
 // A problem P gives the following; matmul_tiling.h explains the constants.
-//   Element, Index, rows(), columns(), weights(batch)
-//   Input (batch, row, k) if direct; input_map() and copy_input(batch, row, k, address, barrier) if staged
+//   Element, Sum, Index, rows(), columns(), weights(term), kPackedColumns and kPackedChunks
+//   Input (batch, row, k) if direct; prefetch_input() and copy_input(batch, row, k, address, barrier) if staged
 //   Output (batch, row, column), and moments() if kWritesMoments
 //   row_moments(), kEpsilon and kCentred if the epilogue reads Moments in kMomentParts parts
 #pragma once
@@ -37,9 +37,7 @@ class Matmul {
   }
 
   TW_INLINE void run() {
-    const int64_t chunk_stride = int64_t{divide_up<Index>(p_.columns(), P::kColumns)} * Feed::kChunkBytes;
-    const auto* tile = reinterpret_cast<const char*>(p_.weights(batch_) + first_column_ * P::kChunk);
-    const Feed feed({tile + rank_ * P::kRounds * P::kDepthGroups * chunk_stride, chunk_stride});
+    const Feed feed({p_, batch_, first_column_, rank_ * P::kRounds * P::kDepthGroups});
     if (!P::kWeightsAreEarly) wait_for_dependencies();
     feed.start();
     inbox_.expect(divide_up(kPieces - rank_, P::kCluster) * kSlotsPerPiece);
@@ -56,7 +54,7 @@ class Matmul {
 
  private:
   using Feed = MatmulFeed<P>;
-  using Weights = Blocked<P::kChunk / 8>;
+  using Sum = typename P::Sum;
   static constexpr int kSlices = P::kDepthGroups * P::kCluster;
 
   // Where K is shared out, the tile is cut into slabs of 8 rows and each slab into kParts pieces. One warp of the
@@ -81,7 +79,7 @@ class Matmul {
   TW_INLINE void run_whole(const Feed& feed) {
     Finisher<P, 2, P::kColumns> finisher(batch_, own_row(0), first_column_);
     multiply_tile(feed, finisher, true);
-    finisher.finish(p_, [&](int half, int i) { return sum(half, i); });
+    finisher.finish(p_, [&](int half, int i) { return products_.sum(half, i); });
   }
 
   TW_INLINE void run_shared(const Feed& feed) {
@@ -101,20 +99,20 @@ class Matmul {
     TW_EACH(half, 2) TW_EACH(part, P::kParts) TW_EACH(four, kFours) {
       const int to = (2 * row_warp() + half) * P::kParts + part;
       Vec<float, 4> values;
-      TW_EACH(i, 4) values.set(i, sum(half, 4 * (part * kFours + four) + i));
+      TW_EACH(i, 4) values.set(i, bit_cast<float>(products_.sum(half, 4 * (part * kFours + four) + i)));
       inbox_.post(to % P::kCluster, slot(to / P::kCluster, rank_ * P::kDepthGroups + depth_group(), four), values);
     }
     inbox_.collect(finishes);
     if (!finishes) return;
-    float sums[4 * kFours];
+    Sum sums[4 * kFours];
     TW_EACH(slice, kSlices) TW_EACH(four, kFours) {
-      const Vec<float, 4> values = inbox_.take(slot(warp_, slice, four));
+      const auto values = bit_cast<Vec<Sum, 4>>(inbox_.take(slot(warp_, slice, four)));
       TW_EACH(i, 4) sums[4 * four + i] = slice == 0 ? values[i] : sums[4 * four + i] + values[i];
     }
     finisher.finish(p_, [&](int /*row*/, int i) { return sums[i]; });
   }
 
-  /// Leaves this warpgroup's share of the product in `sums_`, and the finisher's operands in its registers.
+  /// Leaves this warpgroup's share of the product in `products_`, and the finisher's operands in its registers.
   template <class F>
   TW_INLINE void multiply_tile(const Feed& feed, F& finisher, bool finishes) {
     DirectInput inputs[P::kAhead];
@@ -148,18 +146,18 @@ class Matmul {
       }
     }
     if (finishes) finisher.anticipate(p_);
-    wait_for_products<0>();
-    pin_all(sums_);
+    products_.wait();
   }
 
   static constexpr int kLoads = P::kChunk / 32;
+  static constexpr int kCellElements = 16 / sizeof(typename P::Element);
   using DirectInput = typename P::Input[kLoads][2];
 
   TW_INLINE void prepare([[maybe_unused]] DirectInput& input, [[maybe_unused]] int round) const {
     if constexpr (!P::kStagesInput) {
       TW_EACH(load, kLoads) TW_EACH(half, 2) {
-        input[load][half].prepare(p_, batch_, least(own_row(half), p_.rows() - 1),
-                                  first_k(round) + 32 * load + 8 * lane_in_quad());
+        const Index cell = first_k(round) / 8 + 4 * load + lane_in_quad();
+        input[load][half].prepare(p_, batch_, least(own_row(half), p_.rows() - 1), cell * kCellElements);
       }
     }
   }
@@ -168,30 +166,19 @@ class Matmul {
   }
 
   TW_INLINE void multiply_round(const Feed& feed, [[maybe_unused]] DirectInput& input, int round) {
-    using T = typename P::Element;
-    const uint32_t base = matrix_address(shared_memory());
-    const uint32_t weights = base + Feed::weights(round) + depth_group() * Feed::kChunkBytes;
+    const int weights = Feed::weights(round) + depth_group() * Feed::kChunkBytes;
     if constexpr (P::kStagesInput) {
-#if TW_CAPABILITY == 90
-      const uint32_t rows = base + Feed::input(round) + row_warp() / 4 * 64 * P::kChunk * 2;
       feed.acquire(round);
-      begin_products();
-      TW_EACH(step, P::kChunk / 16)
-      multiply_shared<T, P::kColumns, Swizzled<64>, Weights>(sums_, rows, weights, 2 * step, round > 0 || step > 0);
-#endif
+      products_.multiply_staged(Feed::input(round) + row_warp() / 4 * 64 * P::kChunk * 2, weights, round > 0);
     } else {
-      uint32_t a[8 * kLoads];
+      uint32_t words[8 * kLoads];
       TW_EACH(load, kLoads) TW_EACH(half, 2) {
-        const Vec<T, 8> values = input[load][half].finish(p_);
-        TW_EACH(word, 4) a[8 * load + 2 * word + half] = values.words[word];
+        const auto cell = bit_cast<Vec<uint32_t, 4>>(input[load][half].finish(p_));
+        TW_EACH(word, 4) words[8 * load + 2 * word + half] = cell[word];
       }
       feed.acquire(round);
-      pin_all(a);
-      begin_products();
-      TW_EACH(step, P::kChunk / 16)
-      multiply<T, P::kColumns, Weights>(sums_, a + 4 * step, weights, 0, 2 * step, round > 0 || step > 0);
+      products_.multiply_held(words, weights, round > 0);
     }
-    commit_products();
   }
 
   TW_INLINE int row_warp() const { return warp_ % (4 * P::kRowGroups); }
@@ -200,15 +187,13 @@ class Matmul {
   TW_INLINE Index first_k(int round) const {
     return ((rank_ * P::kRounds + round) * P::kDepthGroups + depth_group()) * P::kChunk;
   }
-  /// The lane's `i`th value in the row `own_row(half)`.
-  TW_INLINE float sum(int half, int i) const { return sums_[i / 2 * 4 + 2 * half + i % 2]; }
 
   const P& p_;
   const Inbox<P::kCluster> inbox_{P::kInboxOffset, P::kBarrierOffset};
   const int warp_ = warp_index();
   const int rank_ = static_cast<int>(static_cast<uint32_t>(block_x()) % P::kCluster);
   Index batch_, first_row_, first_column_;
-  float sums_[P::kColumns / 2];
+  Products<P> products_;
 };
 
 }  // namespace tensorweld

@@ -1,7 +1,7 @@
 // Brings the operands of a matmul's rounds into shared memory. matmul.cuh describes the problem P.
 #pragma once
 
-#include "backend/cuda/kernels/tensor_core.cuh"
+#include "backend/cuda/kernels/products.cuh"
 
 namespace tensorweld {
 
@@ -15,7 +15,8 @@ namespace tensorweld {
 template <class P>
 struct StageLayout {
   static constexpr int kInputBytes = P::kStagesInput ? P::kRowGroups * 64 * P::kChunk * 2 : 0;
-  static constexpr int kChunkBytes = P::kColumns * P::kChunk * 2;
+  static constexpr int kChunkBytes = PackedWeights<P>::kChunkBytes;
+  static constexpr int kTermBytes = PackedWeights<P>::kTermBytes;
   static constexpr int kWeightBytes = P::kDepthGroups * kChunkBytes;
   static constexpr int kStageBytes = kInputBytes + kWeightBytes;
 
@@ -34,12 +35,6 @@ struct StageLayout {
   static constexpr int kDisplacedRounds = P::kRounds > P::kStages ? displaced_by(P::kRounds - 1) + 1 : 0;
 };
 
-/// A block's slice of the packed weights.
-struct WeightSlice {
-  const char* first;
-  int64_t chunk_stride;
-};
-
 #if TW_CAPABILITY == 90
 
 /// One more warp drives the copy engine, and barriers that count bytes tell the others what has arrived.
@@ -52,7 +47,7 @@ class MatmulFeed : public StageLayout<P> {
   static constexpr int kReaders = 4 * P::kRowGroups * P::kDepthGroups;
   static constexpr bool kHasOwnWarp = true;
 
-  explicit TW_INLINE MatmulFeed(WeightSlice weights) : weights_(weights) {}
+  explicit TW_INLINE MatmulFeed(const PackedWeights<P>& weights) : weights_(weights) {}
 
   /// The block must synchronise after this.
   TW_INLINE void start() const {
@@ -68,7 +63,7 @@ class MatmulFeed : public StageLayout<P> {
   template <class CopyInput>
   TW_INLINE void run(const P& p, const CopyInput& copy_input) const {
     if (elect_one_lane()) {
-      if constexpr (P::kStagesInput) prefetch_map(p.input_map());
+      if constexpr (P::kStagesInput) p.prefetch_input();
       TW_EACH(round, kEarlyRounds) copy_weights(round);
     }
     follow_previous_kernel();
@@ -97,15 +92,15 @@ class MatmulFeed : public StageLayout<P> {
   TW_INLINE uint32_t spent(int round) const { return full(round) + 8; }
   TW_INLINE void copy_weights(int round) const {
     barrier_expect(full(round), Layout::kStageBytes);
-    TW_EACH(group, P::kDepthGroups) {
-      copy_bulk<P::kWeightsAreReadOnce>(base_ + Layout::weights(round) + group * Layout::kChunkBytes,
-                                        weights_.first + (round * P::kDepthGroups + group) * weights_.chunk_stride,
-                                        Layout::kChunkBytes, full(round));
+    TW_EACH(group, P::kDepthGroups) TW_EACH(term, P::kTerms) {
+      copy_bulk<P::kWeightsAreReadOnce>(
+          base_ + Layout::weights(round) + (group * P::kTerms + term) * Layout::kTermBytes,
+          weights_.block(round * P::kDepthGroups + group, term), Layout::kTermBytes, full(round));
     }
   }
 
   const uint32_t base_ = shared_address(shared_memory());
-  WeightSlice weights_;
+  PackedWeights<P> weights_;
 };
 
 #else
@@ -120,7 +115,7 @@ class MatmulFeed : public StageLayout<P> {
   static constexpr int kReaders = 4 * P::kRowGroups * P::kDepthGroups;
   static constexpr bool kHasOwnWarp = false;
 
-  explicit TW_INLINE MatmulFeed(WeightSlice weights) : weights_(weights) {}
+  explicit TW_INLINE MatmulFeed(const PackedWeights<P>& weights) : weights_(weights) {}
 
   TW_INLINE void start() const {
     for (int round = 0; round < (P::kWeightsAreResident ? P::kRounds : P::kStages - 1); ++round) copy_weights(round);
@@ -137,17 +132,17 @@ class MatmulFeed : public StageLayout<P> {
   TW_INLINE void copy_weights(int round) const {
     constexpr int kThreads = kReaders * kWarp;
     if (round < P::kRounds) {
-      TW_EACH(group, P::kDepthGroups) TW_EACH(i, divide_up(Layout::kChunkBytes, 16 * kThreads)) {
+      TW_EACH(block, P::kDepthGroups * P::kTerms) TW_EACH(i, divide_up(Layout::kTermBytes, 16 * kThreads)) {
         const int byte = 16 * (i * kThreads + thread_index());
-        if (byte >= Layout::kChunkBytes) continue;
-        copy_async(shared_address(shared_memory()) + Layout::weights(round) + group * Layout::kChunkBytes + byte,
-                   weights_.first + (round * P::kDepthGroups + group) * weights_.chunk_stride + byte, true);
+        if (byte >= Layout::kTermBytes) continue;
+        copy_async(shared_address(shared_memory()) + Layout::weights(round) + block * Layout::kTermBytes + byte,
+                   weights_.block(round * P::kDepthGroups + block / P::kTerms, block % P::kTerms) + byte, true);
       }
     }
     commit_copies();
   }
 
-  WeightSlice weights_;
+  PackedWeights<P> weights_;
 };
 
 #endif

@@ -25,10 +25,10 @@ struct Swizzled {
   static constexpr uint64_t kDescriptor = uint64_t{1024 / 16} << 16 | uint64_t{1024 / 16} << 32 | uint64_t{1} << 62;
 };
 
-/// Starts sums = a b, or sums += a b if `add`, over 16 values of K. b has its columns along the layout's lines, or
+/// Starts sums = a b, or sums += a b if `add`, over 32 bytes of K. b has its columns along the layout's lines, or
 /// along its cells if `kTransposed`; `line` and `cell` give its corner in the matrix at `address`.
-template <class T, int kColumns, class Layout, bool kTransposed = false>
-TW_INLINE void multiply(float* sums, const uint32_t* a, uint32_t address, int line, int cell, bool add) {
+template <class T, int kColumns, class Layout, bool kTransposed = false, class Sum>
+TW_INLINE void multiply(Sum* sums, const uint32_t* a, uint32_t address, int line, int cell, bool add) {
 #if TW_CAPABILITY == 90
   const uint32_t corner = address / 16 + Layout::offset(line, cell) / 16;
   wgmma<T, kColumns, kTransposed>(sums, a, Layout::kDescriptor | corner, add);
@@ -49,8 +49,8 @@ TW_INLINE void multiply(float* sums, const uint32_t* a, uint32_t address, int li
 
 #if TW_CAPABILITY == 90
 /// The same with a in shared memory too, 64 lines of it. `cell` is the place along K in both.
-template <class T, int kColumns, class LeftLayout, class RightLayout>
-TW_INLINE void multiply_shared(float* sums, uint32_t a_address, uint32_t b_address, int cell, bool add) {
+template <class T, int kColumns, class LeftLayout, class RightLayout, class Sum>
+TW_INLINE void multiply_shared(Sum* sums, uint32_t a_address, uint32_t b_address, int cell, bool add) {
   wgmma_shared<T, kColumns>(sums, LeftLayout::kDescriptor | (a_address / 16 + LeftLayout::offset(0, cell) / 16),
                             RightLayout::kDescriptor | (b_address / 16 + RightLayout::offset(0, cell) / 16), add);
 }

@@ -245,7 +245,7 @@ void expect_right_on_cuda(const Case& tested, std::optional<int> capability, std
   target.multiprocessors = multiprocessors.value_or(target.multiprocessors);
   const std::unique_ptr<Executable> executable =
       capability && *capability < target.capability
-          ? cuda::build(optimized(tested.graph), data, 0, capability)
+          ? cuda::build(optimized(tested.graph), data, 0, {capability})
           : cuda::load(cuda::compile_program(optimized(tested.graph), target), data, 0);
   expect_right(tested, weights, [&](const Tensors& inputs, const Bindings& sizes) {
     return run_on_device(*executable, tested.graph, inputs, sizes);

@@ -1,0 +1,153 @@
+"""Single operators, small and large, beside eager PyTorch replayed as a graph. None may be much slower."""
+
+from __future__ import annotations
+
+import argparse
+import fcntl
+import multiprocessing
+import os
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+
+import torch
+import torch.nn.functional as F
+
+import tensorweld
+from bench import timing
+from bench.accuracy import relative_error
+from bench.runners import Captured, rotating
+from bench.zoo import Case
+
+MOST_SLOWDOWN = 1.1
+Shape = tuple[int, ...]
+
+
+class Call(torch.nn.Module):
+    def __init__(self, function: Callable[..., torch.Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.function(*inputs)
+
+
+def on(function: Callable[..., torch.Tensor], count: int = 1) -> Callable[[Shape], Case]:
+    return lambda shape: (Call(function), tuple(torch.randn(shape).half() for _ in range(count)))
+
+
+def indexed(function: Callable[..., torch.Tensor], whole: bool) -> Callable[[Shape], Case]:
+    """With an index for each element of a row, or else for each row. No index repeats."""
+
+    def build(shape: Shape) -> Case:
+        index = torch.rand(shape).argsort(-1) if whole else torch.randperm(shape[0])
+        return Call(function), (torch.randn(shape).half(), index)
+
+    return build
+
+
+def layer(make: Callable[[int], torch.nn.Module], axis: int = 1) -> Callable[[Shape], Case]:
+    return lambda shape: (make(shape[axis]).half(), (torch.randn(shape).half(),))
+
+
+MATRICES = [(197, 1023), (4096, 8192)]
+ROWS = [(1, 50257), *MATRICES]
+CUBES = [(8, 197, 63), (64, 512, 1024)]
+IMAGES = [(1, 32, 57, 57), (16, 128, 128, 128)]
+SQUARES = [(197, 197), (1023, 1023), (4096, 4096)]
+HEADS = [(1, 12, 1023, 64), (1, 16, 8192, 64), (2, 32, 4096, 128)]
+
+CASES: dict[str, tuple[Callable[[Shape], Case], list[Shape]]] = {
+    "add": (on(torch.add, 2), [(197, 1023), (4095, 8191)]),
+    "transpose": (on(lambda x: x.T.contiguous()), MATRICES),
+    "concatenate": (on(lambda x, y: torch.cat([x, y], -1), 2), MATRICES),
+    "top 50": (on(lambda x: x.topk(50)[0]), ROWS),
+    "sort": (on(lambda x: x.sort()[0]), ROWS),
+    "argmax": (on(lambda x: x.argmax(-1)), ROWS),
+    "softmax of rows": (on(lambda x: x.softmax(-1)), ROWS),
+    "softmax of columns": (on(lambda x: x.softmax(0)), MATRICES),
+    "cumsum of rows": (on(lambda x: x.float().cumsum(-1)), ROWS),
+    "cumsum of columns": (on(lambda x: x.float().cumsum(0)), MATRICES),
+    "sum": (on(lambda x: x.float().sum()), [*CUBES, (9_999_991,)]),
+    "sum of axis 0": (on(lambda x: x.sum(0)), CUBES),
+    "sum of axis 1": (on(lambda x: x.sum(1)), CUBES),
+    "sum of axis 2": (on(lambda x: x.sum(2)), CUBES),
+    "gather": (indexed(lambda x, i: x.gather(1, i), True), MATRICES),
+    "select rows": (indexed(lambda x, i: x.index_select(0, i), False), MATRICES),
+    "scatter": (indexed(lambda x, i: x.scatter(1, i, x), True), MATRICES),
+    "add to rows": (indexed(lambda x, i: x.index_add(0, i, x), False), MATRICES),
+    "layer norm": (layer(torch.nn.LayerNorm), MATRICES),
+    "group norm": (layer(lambda channels: torch.nn.GroupNorm(32, channels)), IMAGES),
+    "resize, nearest": (on(lambda x: F.interpolate(x, scale_factor=2)), IMAGES),
+    "resize, bilinear": (on(lambda x: F.interpolate(x, scale_factor=2, mode="bilinear")), IMAGES),
+    "resize, bicubic": (on(lambda x: F.interpolate(x, scale_factor=1.5, mode="bicubic")), IMAGES),
+    "max pool": (on(lambda x: F.max_pool2d(x, 3, 2, 1)), IMAGES),
+    "convolution": (layer(lambda c: torch.nn.Conv2d(c, c, 3, padding=1)), [*IMAGES, (32, 96, 56, 56)]),
+    "convolution, 1-D": (layer(lambda c: torch.nn.Conv1d(c, c, 7, padding=3)), [(1, 80, 1023), (16, 256, 8192)]),
+    "convolution, 3-D": (
+        layer(lambda c: torch.nn.Conv3d(c, c, 3, padding=1)),
+        [(1, 16, 9, 21, 21), (2, 64, 32, 64, 64)],
+    ),
+    "convolution, transposed": (layer(lambda c: torch.nn.ConvTranspose2d(c, c // 2, 4, 2, 1)), IMAGES),
+    "convolution, grouped": (layer(lambda c: torch.nn.Conv2d(c, c, 3, padding=1, groups=c // 8)), IMAGES),
+    "linear": (layer(lambda width: torch.nn.Linear(width, width)), SQUARES),
+    "matmul": (on(torch.matmul, 2), [*SQUARES, (96, 512, 512)]),
+    "attention": (on(F.scaled_dot_product_attention, 3), HEADS),
+    "attention, causal": (on(lambda *x: F.scaled_dot_product_attention(*x, is_causal=True), 3), HEADS),
+}
+
+
+def microseconds(call: Callable[[], None]) -> float:
+    timer = timing.Timer(call, "cuda")
+    timer.warm_up()
+    return timer.back_to_back(3)
+
+
+@torch.no_grad()
+def measure(cases: list[tuple[str, Shape]], lock_file: str) -> list[str]:
+    """All processes build side by side, and then each has the GPU to itself."""
+    torch.backends.cudnn.benchmark = True
+    timing.WARM_UP_SECONDS = 0.01
+    lines, ready = [], []
+    with open(lock_file) as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        for name, shape in cases:
+            label = f"{name:26} {'x'.join(map(str, shape)):>16}"
+            with torch.device("cuda"):
+                model, inputs = CASES[name][0](shape)
+            try:
+                engine = tensorweld.compile(model.eval(), inputs, backend="cuda")
+            except tensorweld.Error as error:
+                lines.append(f"{label} FAILED: {error}")
+                continue
+            eager = Captured(model, inputs)
+            ready.append((label, engine, eager, inputs, relative_error(engine(*inputs), eager(*inputs))))
+        torch.cuda.synchronize()
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for label, engine, eager, inputs, difference in ready:
+            ours, theirs = microseconds(rotating(engine, inputs)), microseconds(eager.replaying(inputs))
+            kernels = " ".join(step.kernel for step in engine.report().steps)
+            verdict = "SLOWER" if ours > MOST_SLOWDOWN * theirs else ""
+            lines.append(
+                f"{label} {ours:8.1f} {theirs:8.1f} {theirs / ours:6.2f} {verdict:6} {difference:7.0e}  {kernels:.40}"
+            )
+    return lines
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=[""], help="parts of the names of the operators to time")
+    parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 12))
+    options = parser.parse_args()
+    cases = [(name, shape) for name in CASES if any(part in name for part in options.names) for shape in CASES[name][1]]
+    print(f"{'operator':26} {'shape':>16} {'ours, us':>8} {'eager':>8} {'ratio':>6} {'difference':>14}  kernels")
+    with (
+        tempfile.NamedTemporaryFile() as lock,
+        ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool,
+    ):
+        shares = [pool.submit(measure, cases[job :: options.jobs], lock.name) for job in range(options.jobs)]
+        print("\n".join(sorted(line for share in shares for line in share.result())))
+
+
+if __name__ == "__main__":
+    main()

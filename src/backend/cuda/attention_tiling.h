@@ -1,0 +1,30 @@
+// How attention on the tensor cores is cut up. attention.cuh explains the terms.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/plan.h"
+
+namespace tensorweld::cuda {
+
+struct AttentionProblem {
+  int64_t heads, queries, keys;
+  int key_size, value_size, mask_registers;  // The last is for 16 scores.
+  bool causal;
+
+  std::string to_string() const;
+};
+
+struct AttentionTiling {
+  int query_groups, key_groups, keys, cluster;
+  bool is_persistent;
+  int stages, inbox_offset, barrier_offset, shared_bytes, threads, resident_blocks;
+  double cycles;
+
+  std::string to_string() const;
+};
+
+std::vector<AttentionTiling> attention_tilings(const AttentionProblem& problem, const Target& target);
+
+}  // namespace tensorweld::cuda

@@ -1,0 +1,131 @@
+// The sums of a matmul's warpgroup, and the packed weights that it multiplies by. matmul.cuh describes the problem P.
+//
+// Every element type has the same layouts in bytes, so a depth is always counted in units of two bytes.
+#pragma once
+
+#include "backend/cuda/kernels/tensor_core.cuh"
+
+namespace tensorweld {
+
+/// A tile's columns of the packed weights. A chunk of the depth has kTerms blocks: the weights, and then, for float32
+/// accuracy, their corrections.
+template <class P>
+class PackedWeights {
+ public:
+  using Layout = Blocked<P::kChunk / 8>;
+  static constexpr int kTermBytes = P::kColumns * P::kChunk * 2;
+  static constexpr int kChunkBytes = P::kTerms * kTermBytes;
+
+  TW_INLINE PackedWeights(const P& p, typename P::Index batch, typename P::Index first_column, int first_chunk) {
+    const int64_t offset =
+        (batch * P::kPackedChunks + first_chunk) * kChunkStride + first_column * int64_t{P::kChunk * 2};
+    TW_EACH(term, P::kTerms) first_[term] = static_cast<const char*>(p.weights(term)) + offset;
+  }
+
+  TW_INLINE const char* block(int chunk, int term) const { return first_[term] + chunk * kChunkStride; }
+
+ private:
+  static constexpr int64_t kChunkStride = int64_t{P::kPackedColumns} * P::kChunk * 2;
+
+  const char* first_[P::kTerms];
+};
+
+/// `kBlocks` blocks of 64 rows by the tile's columns.
+template <class P, int kBlocks = 1>
+class Products {
+ public:
+  using T = typename P::Element;
+  using Sum = typename P::Sum;
+  /// The words that a lane holds of one block's chunk.
+  static constexpr int kWords = P::kChunk / 4;
+
+#if TW_CAPABILITY == 90
+  /// Starts to multiply a chunk whose rows are in shared memory, swizzled. Both are offsets there.
+  TW_INLINE void multiply_staged(int rows, int weights, bool add) {
+    if constexpr (kIsSame<T, float>) {
+      // The tensor cores would cut floats short rather than round them.
+      uint32_t words[kBlocks * kWords];
+      const int line = thread_index() % kWarpgroup / kWarp * 16 + lane_index() % 16;
+      TW_EACH(block, kBlocks) TW_EACH(step, kSteps) {
+        const int cell = Rows::offset(line, 2 * step + lane_index() / 16);
+        load_matrices<false>(words + block * kWords + 4 * step,
+                             shared_address(shared_memory()) + rows + block * kBlockBytes + cell);
+      }
+      multiply_held(words, weights, add);
+    } else {
+      const uint32_t base = matrix_address(shared_memory());
+      begin_products();
+      TW_EACH(step, kSteps) TW_EACH(block, kBlocks) {
+        multiply_shared<T, P::kColumns, Rows, Weights>(sums_ + block * kSums, base + rows + block * kBlockBytes,
+                                                       base + weights, 2 * step, add || step > 0);
+      }
+      commit_products();
+    }
+  }
+#endif
+
+  /// The same for rows that are in registers, as fragments.
+  TW_INLINE void multiply_held(uint32_t (&words)[kBlocks * kWords], int weights, bool add) {
+    if constexpr (P::kTerms == 2) {
+      multiply_exactly(words, weights, add);
+    } else {
+      if constexpr (kIsSame<T, float>) TW_EACH(i, kBlocks * kWords) words[i] = round_to_tf32(bit_cast<float>(words[i]));
+      pin_all(words);
+      begin_products();
+      start<T>(sums_, words, weights, add);
+      commit_products();
+      // Staged floats come to the same registers again at once.
+      if (kIsSame<T, float> && P::kStagesInput) wait_for_products<0>();
+    }
+  }
+
+  TW_INLINE void wait() {
+    wait_for_products<0>();
+    pin_all(sums_);
+  }
+
+  /// The lane's `i`th value in its `row`th row. Each block has two of those, 8 rows apart.
+  TW_INLINE Sum sum(int row, int i) const { return sums_[row / 2 * kSums + i / 2 * 4 + row % 2 * 2 + i % 2]; }
+
+ private:
+  using Rows = Swizzled<64>;
+  using Weights = typename PackedWeights<P>::Layout;
+  static constexpr int kSteps = P::kChunk / 16;
+  static constexpr int kSums = P::kColumns / 2;
+  static constexpr int kBlockBytes = 64 * P::kChunk * 2;
+
+  template <class Element>
+  static TW_INLINE void start(Sum* sums, const uint32_t* words, int weights, bool add) {
+    TW_EACH(step, kSteps) TW_EACH(block, kBlocks) {
+      multiply<Element, P::kColumns, Weights>(sums + block * kSums, words + block * kWords + 4 * step,
+                                              matrix_address(shared_memory()) + weights, 0, 2 * step, add || step > 0);
+    }
+  }
+
+  /// With a = a' + a'' and b = b' + b'', where a' and b' fit TF32, a b is a' b' + a'' b + a b'' to 22 bits. The last
+  /// two terms are small enough for bfloat16, and make one product of pairs.
+  TW_INLINE void multiply_exactly(uint32_t (&words)[kBlocks * kWords], int weights, bool add) {
+    uint32_t pairs[kBlocks * kWords];
+    TW_EACH(i, kBlocks * kWords) {
+      const auto whole = bit_cast<float>(words[i]);
+      words[i] = round_to_tf32(whole);
+      // The correction of an infinity would turn its product into NaN.
+      pairs[i] = math::abs(whole) < 3e38F ? pack_pair<BFloat16>(whole - bit_cast<float>(words[i]), whole) : 0;
+    }
+    // The tensor cores round each sum toward zero, so only short sums are left to them.
+    float part[kBlocks * kSums];
+    pin_all(words);
+    pin_all(pairs);
+    begin_products();
+    start<BFloat16>(part, pairs, weights + PackedWeights<P>::kTermBytes, false);
+    start<float>(part, words, weights, true);
+    commit_products();
+    wait_for_products<0>();
+    pin_all(part);
+    TW_EACH(i, kBlocks * kSums) sums_[i] = (add ? sums_[i] : 0) + part[i];
+  }
+
+  Sum sums_[kBlocks * kSums];
+};
+
+}  // namespace tensorweld

@@ -1,0 +1,163 @@
+#include "backend/cuda/matmul_operands.h"
+
+#include <algorithm>
+
+#include "backend/cuda/candidates.h"
+#include "backend/cuda/steps.h"
+#include "ops/builder.h"
+
+namespace tensorweld::cuda {
+namespace {
+
+using Part = StagedInput::Part;
+
+constexpr int kChunk = 64;
+
+std::optional<TensorMap> aligned_map(PlanBuilder& plan, Value value, const Shape& shape) {
+  const std::optional<StridedView> view = plan.view_in_memory(value, shape);
+  const int bytes = byte_size(value->dtype);
+  if (!view || !view->has_aligned_lines(shape, 16 / bytes) || !(shape.back() * bytes).is_multiple_of(2)) {
+    return std::nullopt;
+  }
+  return tensor_map_of(plan, *view, shape);
+}
+
+std::optional<Part> stage_windows(PlanBuilder& plan, Value input, const MatmulShape& shape, int64_t depth) {
+  Value unfold = without_reshapes(input);
+  if (!unfold->is<op::Unfold>() || uniform_value(unfold->inputs[1]) != 0.0 || shape.batch != 1) return std::nullopt;
+  const Window& window = unfold->as<op::Unfold>()->window;
+  const auto axes = static_cast<int>(window.size.size());
+  Shape image = unfold->inputs[0]->shape;
+  if (axes > 2 || !image.back().is_multiple_of(elements_of(kChunk, input->dtype)) ||
+      depth != element_count(std::span(unfold->shape).last(axes + 1))) {
+    return std::nullopt;
+  }
+  if (axes == 1) image.insert(image.begin() + 1, 1);
+  const std::optional<TensorMap> map = aligned_map(plan, unfold->inputs[0], image);
+  if (!map) return std::nullopt;
+
+  Part part{*map, units_of(depth, input->dtype), unfold->dim(axes), axes == 2 ? unfold->dim(1) : 1, window.size.back()};
+  // The copy engine counts x first.
+  TensorMap::Window limits{{0, 0}, {0, 0}, {1, 1}};
+  for (int i = 0; i < axes; ++i) {
+    const int axis = axes - 1 - i;
+    const int64_t reach = (window.size[axis] - 1) * window.dilation[axis];
+    const Size& before = window.pad_before[axis];
+    const Size& after = window.pad_after[axis];
+    if (!before.is_constant() || !after.is_constant() || std::max({before.value(), after.value(), reach}) > 127 ||
+        window.stride[axis] > 8) {
+      return std::nullopt;
+    }
+    limits.lower.at(i) = static_cast<int>(-before.value());
+    limits.upper.at(i) = static_cast<int>(after.value() - reach);
+    limits.strides.at(i) = static_cast<int>(window.stride[axis]);
+    part.dilation.at(i) = window.dilation[axis];
+  }
+  part.map.window = limits;
+  return part;
+}
+
+/// The statement that copies from the part's depth `k`.
+std::string copy_code(KernelWriter& kernel, const Part& part, const std::string& map) {
+  if (!part.map.window) return formatted("copy_box(address, {}, k, row, batch, 0, barrier);", map);
+  const TensorMap::Window& window = *part.map.window;
+  const int64_t channels = part.map.shape[0].value();
+  // Past the last tap, the channel lies outside the image, which gives the zeros of the padded depth.
+  return formatted(
+      "const int tap = least(k / {0}, {1}); const int line = divide_index<int>(row, {2}); "
+      "const int image = divide_index<int>(line, {3});\n"
+      "  copy_pixels(address, {4}, k - tap * {0}, (row - line * {2}) * {5} + {6}, (line - image * {3}) * {7} + {8}, "
+      "image,\n"
+      "              tap % {9} * {10}, tap / {9} * {11}, barrier);",
+      channels, part.units / channels - 1, kernel.size(part.width), kernel.size(part.height), map, window.strides[0],
+      window.lower[0], window.strides[1], window.lower[1], part.taps_in_line, part.dilation[0], part.dilation[1]);
+}
+
+/// [batch, depth, columns] as [batch, chunk, block of 8 columns, cell of 16 bytes, column, depth], in the orders that
+/// matmul.cuh describes.
+Value pack(Builder& b, Value weights, const WeightLayout& layout) {
+  Value zero = b.scalar(0.0, weights->dtype);
+  Value padded = b.pad(weights, zero, 1, 0, elements_of(layout.depth, weights->dtype) - weights->dim(1));
+  padded = b.pad(padded, zero, 2, 0, layout.columns - weights->dim(2));
+  // The depth is (chunk, 64 bytes, u, v, word) and the column is (group, lane, block, pair). A staged input has its
+  // cell in u. A direct one has its lane there, and so its cell in v.
+  Value digits =
+      b.reshape(padded, {weights->dim(0), layout.depth / layout.chunk, layout.chunk / 32, 4, 4,
+                         4 / byte_size(weights->dtype), layout.columns / (4 * layout.run), 4, layout.run / 2, 2});
+  const int cell = layout.stages_input ? 3 : 4;
+  return b.transpose(digits, {0, 1, 6, 8, 2, cell, 7, 9, 7 - cell, 5});
+}
+
+/// Float32 weights rounded to TF32, and if there are two terms, the pairs that products.cuh corrects that with.
+std::vector<Value> terms_of(Builder& b, Value weights, int terms) {
+  if (weights->dtype != DType::Float32) return {weights};
+  const auto number = [&](double value) { return b.scalar(value, DType::Float32); };
+  // Adding 2^13 times a value to it rounds its last 13 bits away.
+  Value large = b.mul(weights, number(8192));
+  Value has_room = b.map(Function::Less, {b.map(Function::Abs, {weights}), number(1e34)});
+  Value rounded = b.where(has_room, b.sub(b.add(large, weights), large), weights);
+  if (terms == 1) return {rounded};
+  const Shape apart = {weights->dim(0), weights->dim(1), 1, weights->dim(2)};
+  const auto half = [&](Value x) { return b.reshape(b.cast(b.where(has_room, x, number(0)), DType::BFloat16), apart); };
+  Value pairs = b.concat({half(weights), half(b.sub(weights, rounded))}, 2);
+  return {rounded, b.reshape(pairs, {weights->dim(0), weights->dim(1) * 2, weights->dim(2)})};
+}
+
+}  // namespace
+
+std::optional<StagedInput> StagedInput::of(PlanBuilder& plan, Value input, const MatmulShape& shape) {
+  if (!is_hopper(plan.target())) return std::nullopt;
+  Value whole = without_reshapes(input);
+  const bool has_parts = !plan.is_in_memory(whole) && whole->op == Op(op::Concat{whole->rank() - 1}) &&
+                         whole->dim(-1) == shape.depth && whole->inputs.size() <= 4;
+  StagedInput staged;
+  for (Value part : has_parts ? whole->inputs : std::vector{input}) {
+    if (!part->dim(-1).is_constant() || (!staged.parts_.empty() && staged.parts_.back().units % kChunk != 0)) {
+      return std::nullopt;
+    }
+    const int64_t depth = part->dim(-1).value();
+    if (const auto map = aligned_map(plan, part, {shape.batch, shape.rows, depth})) {
+      staged.parts_.push_back({*map, units_of(depth, part->dtype)});
+    } else if (const auto windows = stage_windows(plan, part, shape, depth)) {
+      staged.parts_.push_back(*windows);
+    } else {
+      return std::nullopt;
+    }
+  }
+  return staged;
+}
+
+void StagedInput::describe(Problem& problem, KernelWriter& kernel, int rows) const {
+  std::string prefetches;
+  std::string copies;
+  for (const Part& part : parts_) {
+    TensorMap map = part.map;
+    map.box = {kChunk, rows, 1, 1};
+    const std::string name = kernel.tensor_map(std::move(map));
+    prefetches += formatted(" prefetch_map({});", name);
+    const std::string copy = copy_code(kernel, part, name);
+    copies += &part == &parts_.back() ? formatted("  {}\n", copy)
+                                      : formatted("  if (k < {0}) {{ {1} return; }}\n  k -= {0};\n", part.units, copy);
+  }
+  problem.add(formatted("TW_INLINE void prefetch_input() const {{{} }}", prefetches));
+  problem.add(formatted(
+      "TW_INLINE void copy_input(int batch, int row, int k, uint32_t address, uint32_t barrier) const {{\n{}}}",
+      copies));
+}
+
+void add_packed_weights(Problem& problem, KernelWriter& kernel, const Node& matmul, const WeightLayout& layout) {
+  const MatmulShape shape(matmul);
+  Builder b(kernel.plan().program().graph());
+  b.set_layer(matmul.layer);
+  std::vector<Value> packed =
+      terms_of(b, b.reshape(matmul.inputs[1], {shape.batch, shape.depth, shape.columns}), layout.terms);
+  for (Value& term : packed) term = pack(b, term, layout);
+  const std::vector<Buffer> buffers = dense_buffers(kernel.plan(), packed);
+  problem.constant("kTerms", layout.terms);
+  problem.constant("kPackedColumns", layout.columns);
+  problem.constant("kPackedChunks", layout.depth / layout.chunk);
+  problem.add(formatted("TW_INLINE const void* weights(int term) const {{ return term == 0 ? {} : {}; }}",
+                        kernel.pointer(buffers.front(), DType::UInt8), kernel.pointer(buffers.back(), DType::UInt8)));
+}
+
+}  // namespace tensorweld::cuda

@@ -1,0 +1,36 @@
+// How a tensor-core matmul's operands reach its kernel. A depth in `units` is counted in two bytes.
+#pragma once
+
+#include "backend/cuda/kernel_writer.h"
+#include "backend/cuda/matmul_tiling.h"
+
+namespace tensorweld::cuda {
+
+inline int64_t units_of(int64_t elements, DType dtype) { return (elements * byte_size(dtype) + 1) / 2; }
+inline int64_t elements_of(int64_t units, DType dtype) { return units * 2 / byte_size(dtype); }
+
+/// How the copy engine brings an input: a matrix, a convolution's windows, or several of those side by side.
+class StagedInput {
+ public:
+  static std::optional<StagedInput> of(PlanBuilder& plan, Value input, const MatmulShape& shape);
+
+  /// Adds prefetch_input() and copy_input(batch, row, k, address, barrier), for tiles of `rows` rows.
+  void describe(Problem& problem, KernelWriter& kernel, int rows) const;
+
+  struct Part {
+    TensorMap map;
+    int64_t units;
+    /// For windows: the result's width and height, and the window's width and dilation along x and y.
+    Size width = 1, height = 1;
+    int64_t taps_in_line = 1;
+    std::array<int64_t, 2> dilation = {1, 1};
+  };
+
+ private:
+  std::vector<Part> parts_;
+};
+
+/// Adds weights(term) and the sizes of the packed weights, which are prepared at load or by a new step.
+void add_packed_weights(Problem& problem, KernelWriter& kernel, const Node& matmul, const WeightLayout& layout);
+
+}  // namespace tensorweld::cuda

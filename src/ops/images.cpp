@@ -59,22 +59,63 @@ Value to_channels_last(Builder& b, Value x) { return move_axis(b, x, 1, -1); }
 Value to_channels_first(Builder& b, Value x) { return move_axis(b, x, -1, 1); }
 
 Value transposed_convolution(Builder& b, Value x, Value filter, const Window& window, int64_t groups) {
-  // It is a convolution by the mirrored filter, of the input spread out by the stride.
+  // It is a convolution by the mirrored filter, of the input spread out by the stride. Rather than multiply the zeros
+  // in between, each phase of the stride gets its own taps and output channels, which are interleaved afterwards.
+  const auto axes = static_cast<int>(window.size.size());
+  const Size outputs = filter->dim(-1);
   Value zero = b.scalar(false, x->dtype);
   Window dense = window;
-  for (size_t i = 0; i < window.size.size(); ++i) {
-    const int axis = static_cast<int>(i) + 1;
-    const Size before = extent(window, i) - 1 - window.pad_before[i];
-    const Size after = extent(window, i) - 1 - window.pad_after[i];
-    if (window.stride[i] != 1) x = b.pad(x, zero, axis, 0, 0, window.stride[i]);
-    x = pad_constant(b, x, zero, axis, min(before, 0), min(after, 0));
+  Shape taps = {groups, floor_div(filter->dim(0), groups)};
+  Shape phases, starts, lengths;
+  for (int i = 0; i < axes; ++i) {
+    const int axis = i + 1;
+    const int64_t period = window.dilation[i] == 1 && x->dim(axis).min() > 0 ? window.stride[i] : 1;
+    lengths.push_back((x->dim(axis) - 1) * window.stride[i] + extent(window, i) - window.pad_before[i] -
+                      window.pad_after[i]);
+    starts.push_back(floor_mod(window.pad_before[i], period));
+    phases.emplace_back(period);
+    if (window.stride[i] != period) x = b.pad(x, zero, axis, 0, 0, window.stride[i]);
+    dense.size[i] = (window.size[i] + period - 1) / period;
     dense.stride[i] = 1;
+    const Size before = extent(dense, i) - 1 - floor_div(window.pad_before[i], period);
+    const Size after = ceil_div(starts[i] + lengths[i], period) + extent(dense, i) - 1 - before - x->dim(axis);
+    x = pad_constant(b, x, zero, axis, min(before, 0), min(after, 0));
     dense.pad_before[i] = max(before, 0);
     dense.pad_after[i] = max(after, 0);
-    filter = flip(b, filter, axis);
+    filter = b.pad(filter, zero, axis, 0, dense.size[i] * period - window.size[i]);
+    taps.insert(taps.end(), {dense.size[i], period});
   }
-  Value grouped = b.swap_axes(reshape_axes(b, filter, 0, 1, {groups, floor_div(filter->dim(0), groups)}), 1, -1);
-  return b.convolution(x, reshape_axes(b, grouped, 0, 2, {grouped->dim(1) * groups}), dense, groups);
+
+  // From [group, input, (tap, phase)..., output] to [group, phase..., output, tap..., input].
+  taps.push_back(outputs);
+  filter = b.reshape(filter, taps);
+  std::vector<int> order = {0};
+  for (int i = 0; i < axes; ++i) order.push_back(3 + 2 * i);
+  order.push_back(2 + 2 * axes);
+  for (int i = 0; i < axes; ++i) {
+    filter = flip(b, filter, 2 + 2 * i);
+    order.push_back(2 + 2 * i);
+  }
+  order.push_back(1);
+  filter = reshape_axes(b, b.transpose(filter, order), 0, axes + 2, {element_count(phases) * outputs * groups});
+  Value result = b.convolution(x, filter, dense, groups);
+
+  // From [image, position..., group, phase..., output] to [image, (position, phase)..., group, output].
+  Shape apart(result->shape.begin(), result->shape.end() - 1);
+  Shape joined = apart;
+  apart.emplace_back(groups);
+  apart.insert(apart.end(), phases.begin(), phases.end());
+  apart.push_back(outputs);
+  order = {0};
+  for (int i = 0; i < axes; ++i) {
+    order.insert(order.end(), {1 + i, axes + 2 + i});
+    joined[1 + i] *= phases[i];
+  }
+  order.insert(order.end(), {axes + 1, 2 * axes + 2});
+  joined.push_back(outputs * groups);
+  result = b.reshape(b.transpose(b.reshape(result, apart), order), joined);
+  for (int i = 0; i < axes; ++i) result = b.slice(result, 1 + i, starts[i], lengths[i]);
+  return result;
 }
 
 Window extended_to(Window window, Value x, const Shape& positions) {

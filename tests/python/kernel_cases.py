@@ -125,6 +125,7 @@ CASES = {
     "matmul_batched": lambda: function(
         lambda a, b: a @ b.mT, random(3, 40, 64), random(3, 50, 64), kernels=["map", "matmul"]
     ),
+    "matmul_by_an_input": lambda: function(F.linear, random(70, 200), random(104, 200), kernels=["matmul"]),
     "matmul_with_moved_rows": lambda: function(
         lambda x, w, y: (x @ w).view(4, 9, 3, 12).permute(1, 2, 0, 3) + y,
         random(36, 64),
@@ -156,6 +157,11 @@ CASES = {
     "convolution_depthwise": lambda: convolution(48, 48, 3, 20, stride=1, padding=1, groups=48, kernels=["map"]),
     "convolution_grouped": lambda: convolution(64, 64, 3, 9, padding=1, groups=4),
     "convolution_small_groups": lambda: convolution(48, 96, 3, 9, padding=1, groups=12, kernels=["map"]),
+    "convolution_transposed": lambda: (
+        nn.ConvTranspose2d(64, 24, 3, 2, 1, output_padding=1).half(),
+        [image(2, 64, 7, 9)],
+        ["matmul", "map"],
+    ),
     "convolution_float32": lambda: convolution(5, 7, 3, 9, padding=1, dtype=FLOAT, kernels=["matmul_plain"]),
     "convolution_float32_split": lambda: convolution(64, 48, 3, 14, batch=2, padding=1, dtype=FLOAT),
     "convolution_depthwise_large": lambda: convolution(96, 96, 5, 27, batch=8, padding=2, groups=96, kernels=["map"]),
@@ -194,6 +200,11 @@ CASES = {
     "sum_of_scattered_axes": lambda: function(
         lambda x: x.sum((0, 2)), torch.randint(9, (5, 7, 33, 3)), kernels=["reduce"]
     ),
+    "sum_of_a_prime_count": lambda: function(torch.sum, torch.rand(100003), kernels=["reduce", "map"]),
+    "transpose_in_squares": lambda: function(
+        lambda x: (x.permute(0, 2, 3, 1) + 1).contiguous(), random(3, 224, 28, 28), kernels=["map"]
+    ),
+    "map_of_odd_sizes": lambda: function(torch.add, random(1023, 1023), random(1023, 1023), kernels=["map"]),
     "independent_maps": lambda: function(
         lambda x, y: (x.exp(), y.flip(0) + 1), random(999), random(7, 9), kernels=["map"]
     ),

@@ -36,6 +36,11 @@ PERSISTENT_CASES = {
     "128x32 tiles, 2 teams of 2 in pairs": lambda: (PostNorm(64, 30).half(), [random(27000, 64)], None),
     "256x16 tiles, 1 teams of 2 in pairs": lambda: convolution(64, 16, 3, 33, batch=33, padding=1),
     "128x16 tiles, 1 teams of 2, 3": lambda: linear(3000, 80, 300, torch.float32),
+    "64x64 tiles, 2 teams of 1 in pairs": lambda: (
+        Function(lambda a, b: a @ b.mT),
+        [random(70, 100, 72), random(70, 120, 72)],
+        None,
+    ),
     "64x64 tiles, persistent": lambda: attention(230, 70, 70, 32, mask="padding"),
 }
 

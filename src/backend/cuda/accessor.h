@@ -56,7 +56,11 @@ class AccessorCode {
   Size as_index(const std::string& variable, const Size& count);
 
   Registers registers() const { return registers_; }
-  void count_registers(int registers, bool early) { (early ? registers_.early : registers_.late) += registers; }
+  int loads() const { return loads_; }
+  void count_load(int registers, bool early) {
+    (early ? registers_.early : registers_.late) += registers;
+    ++loads_;
+  }
   /// Whether `fetch` has nothing to do.
   bool is_early() const;
   /// Leaves every load to `finish`, for when they are too many to hold at once.
@@ -79,7 +83,7 @@ class AccessorCode {
   KernelWriter* kernel_;
   std::vector<Statement> statements_;
   std::unordered_map<std::string, std::string> by_code_, index_variables_;
-  int coordinates_ = 0;
+  int coordinates_ = 0, loads_ = 0;
   Registers registers_;
   bool loads_late_ = false;
 };

@@ -101,7 +101,7 @@ std::optional<Variable> Emitter::read(Value node, const Coordinates& at, const G
   // The constant stands apart, so that loads which differ only in it share an address register.
   const std::string address = formatted("p.{} + ({}) + {}", kernel().pointer(storage.buffer, node->dtype),
                                         index(first - first.offset()), first.offset());
-  count_registers((width * bytes + 3) / 4, storage.is_early);
+  count_load((width * bytes + 3) / 4, storage.is_early);
   const std::string code = formatted("$ = read<{}>({}{}{});", width, address, guard.empty() ? "" : ", ", guard);
   return Variable{load(vector_type(node->dtype, width), code, storage.is_early ? Call::Prepare : Call::Fetch),
                   node->dtype, width, true};

@@ -13,25 +13,103 @@ Portion portion_for(const PlanBuilder& plan, const Group& group, Value value) {
   return portion_for(plan, group, value->dtype, value->shape, value->rank() == 0 ? 1 : value->dim(-1));
 }
 
-/// One thread for each of `portions` runs the accessor.
+/// Runs the accessor for each of `portions`.
 WrittenJob write_threads(KernelWriter& kernel, const Emitter& code, const Size& portions) {
+  const int64_t waves =
+      kernel.plan().typical(portions) / (int64_t{16} * kJobThreads * kernel.plan().target().multiprocessors);
+  const auto repeats =
+      static_cast<int>(std::clamp<int64_t>(std::min<int64_t>(waves, 8 / std::max(code.registers().total(), 1)), 1, 8));
   Problem problem;
   problem.constant("kThreads", kJobThreads);
+  problem.constant("kRepeats", repeats);
   kernel.add_size(problem, "vectors", portions);
   problem.add(code.to_struct("Output", "bool valid", {}));
   kernel.include("elementwise");
   return {formatted("    elementwise({}{{arguments}}, block);\n", kernel.add_problem(problem)),
-          ceil_div(portions, kJobThreads)};
+          ceil_div(portions, kJobThreads * repeats)};
 }
 
-WrittenJob write_elementwise(KernelWriter& kernel, const Job& job) {
+/// The root as [outer, middle, inner], of which a thread takes a square. It reads vectors along the middle axis, where
+/// a transposed operand is contiguous, and writes them along the inner one.
+struct Square {
+  Shape shape;
+  int read_width, write_width;
+
+  Size count() const { return floor_div(element_count(shape), read_width * write_width); }
+};
+
+void prepare_root(Emitter& code, const Job& job) {
+  if (!job.copy_to) code.compute_here(job.group.root);
+  if (job.copy_from) code.kernel().plan().assign(job.group.root, {*job.copy_from});
+}
+
+Buffer destination(PlanBuilder& plan, const Job& job) {
+  return job.copy_to ? *job.copy_to : plan.storage(job.group.root).buffer;
+}
+
+void write_square(Emitter& code, const Job& job, const Square& square) {
   Value root = job.group.root;
-  const auto [width, pixels] = portion_for(kernel.plan(), job.group, root);
-  const Size portions = floor_div(root->elements(), width * pixels);
-  Emitter code(kernel, width);
+  prepare_root(code, job);
+  // A warp has neighbours both ways, so that it reads and writes whole sectors.
+  const Size reads = floor_div(square.shape[1], square.read_width);
+  const Size writes = floor_div(square.shape[2], square.write_width);
+  const int down = vector_width(reads, 4);
+  const int across = vector_width(writes, 32 / down);
+  const Coordinates place =
+      reshaped({code.coordinate(square.count())}, {square.count()},
+               {square.shape[0], floor_div(writes, across), floor_div(reads, down), down, across});
+  const Size middle = (place[2] * down + place[3]) * square.read_width;
+  const Size inner = (place[1] * across + place[4]) * square.write_width;
+  std::vector<std::string> lines;
+  for (int i = 0; i < square.write_width; ++i) {
+    const Variable line =
+        code.value(root, reshaped({place[0], middle + code.lane(), inner + i}, square.shape, root->shape));
+    lines.push_back(code.converted(line, root->dtype, square.read_width).name);
+  }
+  code.set_width(square.write_width);
+  for (int j = 0; j < square.read_width; ++j) {
+    std::string sets;
+    for (int i = 0; i < square.write_width; ++i) sets += formatted("$.set({}, {}[{}]); ", i, lines[i], j);
+    const Variable turned{code.define(vector_type(root->dtype, square.write_width), sets), root->dtype,
+                          square.write_width};
+    code.store(root, offset_of({place[0], middle + j, inner}, dense_strides(square.shape)), turned,
+               destination(code.kernel().plan(), job));
+  }
+}
+
+/// The square with the fewest loads for each element, if that is at most half of `loads_each`.
+std::optional<Square> find_square(PlanBuilder& plan, const Job& job, double loads_each) {
+  constexpr int64_t kLeastElements = int64_t{1} << 19;
+  Value root = job.group.root;
+  if (plan.typical(root->elements()) < kLeastElements || root->rank() > 5 || window_of(job.group) != nullptr)
+    return std::nullopt;
+  const std::span<const Size> shape = root->shape;
+  const int widest = std::min(8, 16 / byte_size(root->dtype));
+  std::optional<Square> best;
+  double fewest = loads_each / 2;
+  for (size_t end = 1; end < shape.size() && loads_each >= 1; ++end) {
+    for (size_t begin = 0; begin < end; ++begin) {
+      const Shape parts = {element_count(shape.first(begin)), element_count(shape.subspan(begin, end - begin)),
+                           element_count(shape.subspan(end))};
+      const Square square{parts, vector_width(parts[1], widest), vector_width(parts[2], widest)};
+      if (square.read_width == 1 || square.write_width == 1) continue;
+      KernelWriter scratch(plan);
+      Emitter code(scratch, square.read_width);
+      write_square(code, job, square);
+      const double each = static_cast<double>(code.loads()) / (square.read_width * square.write_width);
+      if (each > fewest || code.registers().total() > kMostLoadedRegisters) continue;
+      fewest = each;
+      best = square;
+    }
+  }
+  return best;
+}
+
+void write_lines(Emitter& code, const Job& job, int pixels, const Size& portions) {
+  Value root = job.group.root;
+  const int width = code.width();
   const Size portion = code.coordinate(portions);
-  if (!job.copy_to) code.compute_here(root);
-  if (job.copy_from) kernel.plan().assign(root, {*job.copy_from});
+  prepare_root(code, job);
   for (int pixel = 0; pixel < pixels; ++pixel) {
     Size offset = portion * width + code.lane();
     if (pixels > 1) {
@@ -40,10 +118,27 @@ WrittenJob write_elementwise(KernelWriter& kernel, const Job& job) {
                code.lane();
     }
     const Variable value = code.value(root, reshaped({offset}, {root->elements()}, root->shape));
-    code.store(root, offset, value, job.copy_to ? *job.copy_to : kernel.plan().storage(root).buffer);
+    code.store(root, offset, value, destination(code.kernel().plan(), job));
+  }
+}
+
+WrittenJob write_elementwise(KernelWriter& kernel, const Job& job) {
+  PlanBuilder& plan = kernel.plan();
+  const auto [width, pixels] = portion_for(plan, job.group, job.group.root);
+  const Size portions = floor_div(job.group.root->elements(), width * pixels);
+  KernelWriter scratch(plan);
+  Emitter trial(scratch, width);
+  write_lines(trial, job, pixels, portions);
+  const std::optional<Square> square = find_square(plan, job, static_cast<double>(trial.loads()) / width);
+
+  Emitter code(kernel, square ? square->read_width : width);
+  if (square) {
+    write_square(code, job, *square);
+  } else {
+    write_lines(code, job, pixels, portions);
   }
   if (code.registers().total() > kMostLoadedRegisters) code.load_late();
-  return write_threads(kernel, code, portions);
+  return write_threads(kernel, code, square ? square->count() : portions);
 }
 
 }  // namespace

@@ -145,6 +145,41 @@ void StagedInput::describe(Problem& problem, KernelWriter& kernel, int rows) con
       copies));
 }
 
+StagedWeights::StagedWeights(PlanBuilder& plan, const Node& matmul) {
+  const MatmulShape shape(matmul);
+  const DType dtype = matmul.inputs[1]->dtype;
+  Builder b(plan.program().graph());
+  b.set_layer(matmul.layer);
+  Value lines = b.swap_axes(b.reshape(matmul.inputs[1], {shape.batch, shape.depth, shape.columns}), 1, 2);
+  columns_ = divide_up(shape.columns.value(), 8) * 8;
+  const Size count = shape.batch * columns_;
+  const auto map = shape.columns == columns_ ? aligned_map(plan, lines, {count, shape.depth}) : std::nullopt;
+  is_early_ = map && map->buffer.space == Buffer::Space::Input &&
+              plan.storage(plan.view_in_memory(lines, {count, shape.depth})->base).is_early;
+  if (map) {
+    map_ = *map;
+    return;
+  }
+  const int64_t units = divide_up(units_of(shape.depth.value(), dtype), 8) * 8;
+  Value zero = b.scalar(0.0, dtype);
+  lines =
+      b.pad(b.pad(lines, zero, 1, 0, columns_ - shape.columns), zero, 2, 0, elements_of(units, dtype) - shape.depth);
+  map_ = {dense_buffer(plan, lines), 0, {units, count}, {2 * units}};
+}
+
+void StagedWeights::describe(Problem& problem, KernelWriter& kernel, int run) const {
+  // The axes are the depth, the column of a pair, the run, and the pair of a run.
+  TensorMap map = map_;
+  const Size& line = map_.strides[0];
+  map.shape = {map_.shape[0], 2, floor_div(map_.shape[1], run), run / 2};
+  map.strides = {line, line * run, line * 2};
+  map.box = {kChunk, 2, 4, run / 2};
+  problem.constant("kStagesWeights", true);
+  problem.constant("kTerms", 1);
+  problem.constant("kPackedColumns", columns_);
+  problem.getter("const TensorMap&", "weight_map", kernel.tensor_map(std::move(map)));
+}
+
 void add_packed_weights(Problem& problem, KernelWriter& kernel, const Node& matmul, const WeightLayout& layout) {
   const MatmulShape shape(matmul);
   Builder b(kernel.plan().program().graph());
@@ -153,6 +188,7 @@ void add_packed_weights(Problem& problem, KernelWriter& kernel, const Node& matm
       terms_of(b, b.reshape(matmul.inputs[1], {shape.batch, shape.depth, shape.columns}), layout.terms);
   for (Value& term : packed) term = pack(b, term, layout);
   const std::vector<Buffer> buffers = dense_buffers(kernel.plan(), packed);
+  problem.constant("kStagesWeights", false);
   problem.constant("kTerms", layout.terms);
   problem.constant("kPackedColumns", layout.columns);
   problem.constant("kPackedChunks", layout.depth / layout.chunk);

@@ -30,6 +30,22 @@ class StagedInput {
   std::vector<Part> parts_;
 };
 
+/// A right operand that changes with each call, as the copy engine brings it.
+class StagedWeights {
+ public:
+  /// It adds a step if the operand does not lie as [column, depth].
+  StagedWeights(PlanBuilder& plan, const Node& matmul);
+
+  bool is_early() const { return is_early_; }
+  /// Adds weight_map() and what products.cuh needs beside it.
+  void describe(Problem& problem, KernelWriter& kernel, int run) const;
+
+ private:
+  TensorMap map_;  ///< Of [batch and column, depth].
+  int64_t columns_;
+  bool is_early_;
+};
+
 /// Adds weights(term) and the sizes of the packed weights, which are prepared at load or by a new step.
 void add_packed_weights(Problem& problem, KernelWriter& kernel, const Node& matmul, const WeightLayout& layout);
 

@@ -31,7 +31,8 @@ int result_instructions(const Group& group) {
   return instructions;
 }
 
-MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const MatmulShape& shape, bool can_stage) {
+MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const MatmulShape& shape, bool can_stage,
+                               const std::optional<StagedWeights>& weights) {
   const DType dtype = group.anchor->inputs[0]->dtype;
   // The accessors are written once for nothing, to count their registers.
   KernelWriter scratch(plan);
@@ -49,6 +50,7 @@ MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const Matm
           .is_float32 = dtype == DType::Float32,
           .terms = dtype == DType::Float32 && !allows_tf32(*group.anchor) ? 2 : 1,
           .can_stage = can_stage,
+          .stages_weights = weights.has_value(),
           .input_registers = input.registers().total() * cell / depth_width,
           .column_registers = output.registers().early * 8 / width,
           .output_registers = output.registers().late * 8 / width,
@@ -56,7 +58,7 @@ MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const Matm
           .widest_run = byte_size(group.root->dtype) >= 4 ? 4 : 8,
           .memory_bytes = static_cast<double>(plan.typical(bytes)),
           .moment_parts = moment_parts(plan, group),
-          .weights_are_early = group.anchor->inputs[1]->stage != Stage::Call,
+          .weights_are_early = weights ? weights->is_early() : group.anchor->inputs[1]->stage != Stage::Call,
           .writes_moments = group.side_result != nullptr,
           .shared_bytes_before = last_shared_bytes(plan)};
 }
@@ -67,7 +69,7 @@ std::pair<MatmulTiling, WeightLayout> choose_tiling(PlanBuilder& plan, Value mat
   std::vector<MatmulTiling> candidates = matmul_tilings(problem, plan.target());
   const auto precedent = plan.program().precedents.find(matmul);
   const auto can_share = [&](const MatmulTiling& tiling) {
-    return precedent != plan.program().precedents.end() &&
+    return !problem.stages_weights && precedent != plan.program().precedents.end() &&
            precedent->second.layout.serves(tiling.layout(problem), problem);
   };
   if (std::ranges::any_of(candidates, can_share)) {
@@ -147,7 +149,10 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   const Node& matmul = *group.anchor;
   const MatmulShape shape(matmul);
   const std::optional<StagedInput> staged = StagedInput::of(plan, matmul.inputs[0], shape);
-  const MatmulProblem described = describe_problem(plan, group, shape, staged.has_value());
+  std::optional<StagedWeights> weights;
+  if (staged && matmul.inputs[1]->stage == Stage::Call && byte_size(matmul.inputs[1]->dtype) < 4)
+    weights.emplace(plan, matmul);
+  const MatmulProblem described = describe_problem(plan, group, shape, staged.has_value(), weights);
   const auto [tiling, layout] = choose_tiling(plan, group.anchor, described);
 
   KernelWriter kernel(plan);
@@ -158,7 +163,11 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   add_constants(problem, tiling);
   add_sizes(problem, kernel, group);
   problem.constant("kIsBatched", shape.batch != 1);
-  add_packed_weights(problem, kernel, matmul, layout);
+  if (weights) {
+    weights->describe(problem, kernel, layout.run);
+  } else {
+    add_packed_weights(problem, kernel, matmul, layout);
+  }
   if (tiling.stages_input) {
     staged->describe(problem, kernel, tiling.rows());
     problem.add("struct Input {};");

@@ -123,13 +123,13 @@ int MatmulProblem::product_registers(int tile_columns, int chunk) const {
 }
 
 std::string MatmulProblem::to_string() const {
-  return formatted("matmul {}x{}x{}x{} of {}, input {} {}, epilogue {} {} {} {}, moments {}, weights {}", batch, rows,
-                   columns, depth, is_float32 ? terms : 0, can_stage, input_registers, column_registers,
+  return formatted("matmul {}x{}x{}x{} of {}, input {} {}, epilogue {} {} {} {}, moments {}, weights {} {}", batch,
+                   rows, columns, depth, is_float32 ? terms : 0, can_stage, input_registers, column_registers,
                    output_registers, result_instructions, widest_run,
                    writes_moments     ? "written"
                    : moment_parts > 0 ? "read"
                                       : "none",
-                   weights_are_early);
+                   weights_are_early, stages_weights);
 }
 
 bool WeightLayout::serves(const WeightLayout& other, const MatmulProblem& problem) const {
@@ -173,7 +173,7 @@ std::vector<MatmulTiling> matmul_tilings(const MatmulProblem& problem, const Tar
     for (const int row_groups : {1, 2, 3}) {
       for (const int columns : {16, 32, 48, 64, 80, 96, 128, 192, 256}) {
         for (const auto& [cluster, depth_groups] : splits) {
-          if (staged && (!problem.can_stage || depth_groups > 1)) continue;
+          if (staged ? !problem.can_stage || depth_groups > 1 : problem.stages_weights) continue;
           if (row_groups * depth_groups > 4 || (row_groups > 1 && problem.rows <= 64 * (row_groups - 1))) continue;
           const MatmulTiling outline{staged, row_groups, columns, depth_groups, cluster};
           // All of shared memory is worth a try only where half of it does not hold everything.

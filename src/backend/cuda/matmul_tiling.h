@@ -16,6 +16,8 @@ struct MatmulProblem {
   int terms;
   /// Whether the copy engine can bring the input.
   bool can_stage;
+  /// Whether it also brings the weights, as they lie. That spares packing them in every call.
+  bool stages_weights;
   /// The registers that direct code fills to get 16 bytes of the input.
   int input_registers;
   /// The registers that the epilogue's operands fill for 8 results: those that all rows share, and the others.

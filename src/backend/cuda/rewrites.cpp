@@ -4,6 +4,7 @@
 #include <numeric>
 #include <unordered_set>
 
+#include "backend/cuda/candidates.h"
 #include "backend/cuda/families.h"
 #include "backend/cuda/indexing.h"
 #include "passes/patterns.h"
@@ -354,9 +355,17 @@ Graph split_long_reductions(const Graph& graph, const Target& target) {
           std::min(extent.value() * together / per_block, std::max<int64_t>(2 * target.multiprocessors / blocks, 2));
       parts = wanted + (wanted < 16 ? 2 : wanted / 8);
       while (extent.value() % parts != 0) --parts;
+      if (2 * parts < wanted && !is_windowed) parts = wanted;
     }
     if (parts == 1) return nullptr;
-    Value x = r.reshape(r[old->inputs[0]], {outer, parts, extent.value() / parts, inner});
+    const int64_t each =
+        extent.value() % parts == 0 ? extent.value() / parts : divide_up(extent.value(), 8 * parts) * 8;
+    Value x = r[old->inputs[0]];
+    if (each * parts != extent) {
+      x = r.pad(r.reshape(x, {outer, extent, inner}), r.identity(reduce->reduction, x->dtype), 1, 0,
+                each * parts - extent);
+    }
+    x = r.reshape(x, {outer, parts, each, inner});
     Value partial = r.reduce(reduce->reduction, r.cast(x, compute_type(old->dtype)), {2});
     return r.reshape(r.cast(r.reduce(reduce->reduction, partial, {1}), old->dtype), old->shape);
   });

@@ -59,6 +59,7 @@ void load_weights(uint32_t (&words)[4], const void* source) {
   memcpy(words, &cell, sizeof(cell));
 }
 // Threads change only at barriers and warp-wide instructions, so all between those is atomic.
+inline void add_atomically(float* target, float value) { *target += value; }
 inline uint32_t compare_and_swap(uint32_t* word, uint32_t expected, uint32_t desired) {
   return __sync_val_compare_and_swap(word, expected, desired);
 }
@@ -118,23 +119,27 @@ inline void barrier_arrive_in_cluster(uint32_t barrier) { barrier_arrive(barrier
 inline void barrier_expect(uint32_t barrier, int bytes) { emulator::machine->barrier_arrive(barrier, bytes); }
 inline void barrier_wait(uint32_t barrier, int parity) { emulator::machine->barrier_wait(barrier, parity); }
 
-template <bool kReadOnce>
-void copy_bulk(uint32_t address, const void* source, int bytes, uint32_t barrier) {
-  emulator::machine->transfer(address, source, bytes, barrier);
+template <int kBlocks, class Copy>
+void to_each_block(uint32_t address, uint32_t barrier, const Copy& copy) {
+  if (kBlocks == 1) return copy(address, barrier);
+  for (int rank = 0; rank < kBlocks; ++rank) copy(address_in_block(address, rank), address_in_block(barrier, rank));
 }
 
-template <int kBlocks>
-void copy_to_cluster(uint32_t address, const void* source, int bytes, uint32_t barrier) {
-  for (int rank = 0; rank < kBlocks; ++rank) {
-    emulator::machine->transfer(address_in_block(address, rank), source, bytes, address_in_block(barrier, rank));
-  }
+template <bool kReadOnce, int kBlocks = 1>
+void copy_bulk(uint32_t address, const void* source, int bytes, uint32_t barrier) {
+  to_each_block<kBlocks>(address, barrier, [&](uint32_t to, uint32_t counted_on) {
+    emulator::machine->transfer(to, source, bytes, counted_on);
+  });
 }
 
 using TensorMap = emulator::TensorDescription;
 inline void prefetch_map(const TensorMap& /*map*/) {}
-inline void copy_box(uint32_t address, const TensorMap& map, int x, int y, int z, int w, uint32_t barrier) {
+template <int kBlocks = 1>
+void copy_box(uint32_t address, const TensorMap& map, int x, int y, int z, int w, uint32_t barrier) {
   const int corner[] = {x, y, z, w};
-  emulator::machine->copy_tensor(address, map, corner, nullptr, barrier);
+  to_each_block<kBlocks>(address, barrier, [&](uint32_t to, uint32_t counted_on) {
+    emulator::machine->copy_tensor(to, map, corner, nullptr, counted_on);
+  });
 }
 inline void copy_pixels(uint32_t address, const TensorMap& map, int channel, int x, int y, int image, int dx, int dy,
                         uint32_t barrier) {

@@ -5,17 +5,18 @@
 
 namespace tensorweld {
 
-/// One thread for each vector. P gives kThreads, vectors() and the accessor Output (vector).
+/// A thread takes kRepeats vectors, so that it has enough bytes on their way where vectors are short. P also gives
+/// kThreads, vectors() and the accessor Output (vector).
 template <class P>
 TW_INLINE void elementwise(const P& p, typename P::Index block) {
-  const typename P::Index vector = block * P::kThreads + thread_index();
-  const bool inside = vector < p.vectors();
-  typename P::Output output;
-  if (inside) output.prepare(p, vector);
+  const auto vector = [&](int i) { return (block * P::kRepeats + i) * P::kThreads + thread_index(); };
+  const bool inside = vector(0) < p.vectors();
+  typename P::Output outputs[P::kRepeats];
+  if (inside) TW_EACH(i, P::kRepeats) outputs[i].prepare(p, i == 0 ? vector(0) : least(vector(i), p.vectors() - 1));
   follow_previous_kernel();
   if (!inside) return;
-  output.fetch(p);
-  output.finish(p, true);
+  TW_EACH(i, P::kRepeats) outputs[i].fetch(p);
+  TW_EACH(i, P::kRepeats) if (vector(i) < p.vectors()) outputs[i].finish(p, true);
 }
 
 /// Combines `value` into `*target` atomically.
@@ -28,7 +29,9 @@ TW_INLINE void combine_into(T* target, T value) {
       seen = found;
     }
   };
-  if constexpr (sizeof(T) == 8) {
+  if constexpr (kIsSame<Combine, Sum> && kIsSame<T, float>) {
+    add_atomically(target, value);
+  } else if constexpr (sizeof(T) == 8) {
     swap_until_done(reinterpret_cast<uint64_t*>(target));
   } else {
     swap_until_done(reinterpret_cast<uint32_t*>(target));

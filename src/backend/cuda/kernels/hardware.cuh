@@ -80,6 +80,7 @@ TW_INLINE void load_weights(uint32_t (&words)[4], const void* source) {
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "l"(source));
 }
+TW_INLINE void add_atomically(float* target, float value) { atomicAdd(target, value); }
 /// Both give the value that was there.
 TW_INLINE uint32_t compare_and_swap(uint32_t* word, uint32_t expected, uint32_t desired) {
   return atomicCAS(word, expected, desired);
@@ -226,9 +227,19 @@ TW_INLINE void barrier_wait(uint32_t barrier, int parity) {
       : "memory");
 }
 
+// A copy with `kBlocks` above 1 goes to its address and barrier in each of that many blocks of the cluster.
+
 /// Starts to copy a multiple of 16 bytes, which count on `barrier`. `kReadOnce` makes them the first to leave L2.
-template <bool kReadOnce>
+template <bool kReadOnce, int kBlocks = 1>
 TW_INLINE void copy_bulk(uint32_t address, const void* source, int bytes, uint32_t barrier) {
+  if constexpr (kBlocks > 1) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
+        "%4;" ::"r"(address),
+        "l"(source), "r"(bytes), "r"(barrier), "h"(uint16_t{(1 << kBlocks) - 1})
+        : "memory");
+    return;
+  }
   uint64_t policy;
   if constexpr (kReadOnce) {
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
@@ -241,22 +252,22 @@ TW_INLINE void copy_bulk(uint32_t address, const void* source, int bytes, uint32
       "l"(source), "r"(bytes), "r"(barrier), "l"(policy)
       : "memory");
 }
-/// The same, to that address and barrier in each of the cluster's `kBlocks` blocks.
-template <int kBlocks>
-TW_INLINE void copy_to_cluster(uint32_t address, const void* source, int bytes, uint32_t barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
-      "%4;" ::"r"(address),
-      "l"(source), "r"(bytes), "r"(barrier), "h"(static_cast<uint16_t>((1 << kBlocks) - 1))
-      : "memory");
-}
 /// The driver's description of a strided tensor of rank 4, and of the box that one copy takes from it.
 struct alignas(64) TensorMap {
   uint64_t opaque[16];
 };
 TW_INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 /// Starts to copy a box, with zeros for what lies outside the tensor. The first coordinate is the contiguous one.
+template <int kBlocks = 1>
 TW_INLINE void copy_box(uint32_t address, const TensorMap& map, int x, int y, int z, int w, uint32_t barrier) {
+  if constexpr (kBlocks > 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(address),
+        "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier), "h"(uint16_t{(1 << kBlocks) - 1})
+        : "memory");
+    return;
+  }
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], "
       "[%6];" ::"r"(address),

@@ -7,7 +7,7 @@
 //   least latency and takes any prologue. The weights' K is then ordered so that a lane needs 16 neighbouring bytes.
 //
 // A problem P gives the following; matmul_tiling.h explains the constants.
-//   Element, Sum, Index, rows(), columns(), weights(term), kPackedColumns and kPackedChunks
+//   Element, Sum, Index, rows(), columns(), and what products.cuh says of the weights
 //   Input (batch, row, k) if direct; prefetch_input() and copy_input(batch, row, k, address, barrier) if staged
 //   Output (batch, row, column), and moments() if kWritesMoments
 //   row_moments(), kEpsilon and kCentred if the epilogue reads Moments in kMomentParts parts

@@ -15,8 +15,8 @@ namespace tensorweld {
 template <class P>
 struct StageLayout {
   static constexpr int kInputBytes = P::kStagesInput ? P::kRowGroups * 64 * P::kChunk * 2 : 0;
-  static constexpr int kChunkBytes = PackedWeights<P>::kChunkBytes;
-  static constexpr int kTermBytes = PackedWeights<P>::kTermBytes;
+  static constexpr int kChunkBytes = TileWeights<P>::kChunkBytes;
+  static constexpr int kTermBytes = TileWeights<P>::kTermBytes;
   static constexpr int kWeightBytes = P::kDepthGroups * kChunkBytes;
   static constexpr int kStageBytes = kInputBytes + kWeightBytes;
 
@@ -47,7 +47,7 @@ class MatmulFeed : public StageLayout<P> {
   static constexpr int kReaders = 4 * P::kRowGroups * P::kDepthGroups;
   static constexpr bool kHasOwnWarp = true;
 
-  explicit TW_INLINE MatmulFeed(const PackedWeights<P>& weights) : weights_(weights) {}
+  explicit TW_INLINE MatmulFeed(const TileWeights<P>& weights) : weights_(weights) {}
 
   /// The block must synchronise after this.
   TW_INLINE void start() const {
@@ -92,15 +92,14 @@ class MatmulFeed : public StageLayout<P> {
   TW_INLINE uint32_t spent(int round) const { return full(round) + 8; }
   TW_INLINE void copy_weights(int round) const {
     barrier_expect(full(round), Layout::kStageBytes);
-    TW_EACH(group, P::kDepthGroups) TW_EACH(term, P::kTerms) {
-      copy_bulk<P::kWeightsAreReadOnce>(
-          base_ + Layout::weights(round) + (group * P::kTerms + term) * Layout::kTermBytes,
-          weights_.block(round * P::kDepthGroups + group, term), Layout::kTermBytes, full(round));
+    TW_EACH(group, P::kDepthGroups) {
+      weights_.template copy<P::kWeightsAreReadOnce>(
+          round * P::kDepthGroups + group, base_ + Layout::weights(round) + group * Layout::kChunkBytes, full(round));
     }
   }
 
   const uint32_t base_ = shared_address(shared_memory());
-  PackedWeights<P> weights_;
+  TileWeights<P> weights_;
 };
 
 #else
@@ -115,7 +114,7 @@ class MatmulFeed : public StageLayout<P> {
   static constexpr int kReaders = 4 * P::kRowGroups * P::kDepthGroups;
   static constexpr bool kHasOwnWarp = false;
 
-  explicit TW_INLINE MatmulFeed(const PackedWeights<P>& weights) : weights_(weights) {}
+  explicit TW_INLINE MatmulFeed(const TileWeights<P>& weights) : weights_(weights) {}
 
   TW_INLINE void start() const {
     for (int round = 0; round < (P::kWeightsAreResident ? P::kRounds : P::kStages - 1); ++round) copy_weights(round);
@@ -136,13 +135,13 @@ class MatmulFeed : public StageLayout<P> {
         const int byte = 16 * (i * kThreads + thread_index());
         if (byte >= Layout::kTermBytes) continue;
         copy_async(shared_address(shared_memory()) + Layout::weights(round) + block * Layout::kTermBytes + byte,
-                   weights_.block(round * P::kDepthGroups + block / P::kTerms, block % P::kTerms) + byte, true);
+                   weights_.packed(round * P::kDepthGroups + block / P::kTerms, block % P::kTerms) + byte, true);
       }
     }
     commit_copies();
   }
 
-  PackedWeights<P> weights_;
+  TileWeights<P> weights_;
 };
 
 #endif

@@ -45,7 +45,7 @@ class PersistentMatmul {
   }
 
  private:
-  using Weights = PackedWeights<P>;
+  using Weights = TileWeights<P>;
   static constexpr int kTeamWarps = 4 * P::kRowGroups;
   static constexpr int kGroupRows = 64 * P::kRowBlocks;
   static constexpr int kRows = kGroupRows * P::kRowGroups;
@@ -115,15 +115,7 @@ class PersistentMatmul {
   }
 
   TW_INLINE void copy_weights(const Weights& weights, int round, int stage, uint32_t barrier) const {
-    constexpr int kShare = Weights::kTermBytes / P::kCluster;
-    TW_EACH(term, P::kTerms) {
-      const uint32_t address = base_ + weights_at(round, stage) + term * Weights::kTermBytes + rank_ * kShare;
-      if constexpr (P::kCluster == 1) {
-        copy_bulk<false>(address, weights.block(round, term), kShare, barrier);
-      } else {
-        copy_to_cluster<P::kCluster>(address, weights.block(round, term) + rank_ * kShare, kShare, barrier);
-      }
-    }
+    weights.template copy<false, P::kCluster>(round, base_ + weights_at(round, stage), barrier, rank_);
   }
 
   TW_INLINE void multiply_tiles() const {

@@ -1,4 +1,4 @@
-// The sums of a matmul's warpgroup, and the packed weights that it multiplies by. matmul.cuh describes the problem P.
+// The sums of a matmul's warpgroup, and the weights that it multiplies by. matmul.cuh describes the problem P.
 //
 // Every element type has the same layouts in bytes, so a depth is always counted in units of two bytes.
 #pragma once
@@ -7,27 +7,59 @@
 
 namespace tensorweld {
 
-/// A tile's columns of the packed weights. A chunk of the depth has kTerms blocks: the weights, and then, for float32
+template <bool kIsStaged, int kChunk>
+struct WeightCells : Blocked<kChunk / 8> {};
+template <int kChunk>
+struct WeightCells<true, kChunk> : Swizzled<64> {};
+
+/// A tile's columns of the weights. A chunk of the depth has kTerms blocks: the weights, and then, for float32
 /// accuracy, their corrections.
+///
+/// Weights are packed, unless kStagesWeights. Then they lie as [column, depth], and weight_map() makes the copy engine
+/// put each group of 4 runs in order.
 template <class P>
-class PackedWeights {
+class TileWeights {
  public:
-  using Layout = Blocked<P::kChunk / 8>;
+  using Index = typename P::Index;
+  using Layout = WeightCells<P::kStagesWeights, P::kChunk>;
   static constexpr int kTermBytes = P::kColumns * P::kChunk * 2;
   static constexpr int kChunkBytes = P::kTerms * kTermBytes;
 
-  TW_INLINE PackedWeights(const P& p, typename P::Index batch, typename P::Index first_column, int first_chunk) {
-    const int64_t offset =
-        (batch * P::kPackedChunks + first_chunk) * kChunkStride + first_column * int64_t{P::kChunk * 2};
-    TW_EACH(term, P::kTerms) first_[term] = static_cast<const char*>(p.weights(term)) + offset;
+  TW_INLINE TileWeights(const P& p, Index batch, Index first_column, int first_chunk)
+      : p_(p), batch_(batch), first_column_(first_column), first_chunk_(first_chunk) {}
+
+  TW_INLINE const char* packed(int chunk, int term) const {
+    const int64_t line =
+        (batch_ * int64_t{P::kPackedChunks} + first_chunk_ + chunk) * P::kPackedColumns + first_column_;
+    return static_cast<const char*>(p_.weights(term)) + line * (P::kChunk * 2);
   }
 
-  TW_INLINE const char* block(int chunk, int term) const { return first_[term] + chunk * kChunkStride; }
+#if TW_CAPABILITY == 90
+  /// Starts to copy a chunk. Of a cluster's `kBlocks` blocks, each copies its share to all.
+  template <bool kReadOnce, int kBlocks = 1>
+  TW_INLINE void copy(int chunk, uint32_t address, uint32_t barrier, int rank = 0) const {
+    constexpr int kShare = kTermBytes / kBlocks;
+    address += rank * kShare;
+    if constexpr (P::kStagesWeights) {
+      const auto first_run =
+          static_cast<int>((batch_ * P::kPackedColumns + first_column_ + rank * (P::kColumns / kBlocks)) / P::kRun);
+      TW_EACH(group, P::kColumns / kBlocks / (4 * P::kRun)) {
+        copy_box<kBlocks>(address + group * 4 * P::kRun * 128, p_.weight_map(), (first_chunk_ + chunk) * P::kChunk, 0,
+                          first_run + 4 * group, 0, barrier);
+      }
+    } else {
+      TW_EACH(term, P::kTerms) {
+        copy_bulk<kReadOnce, kBlocks>(address + term * kTermBytes, packed(chunk, term) + rank * kShare, kShare,
+                                      barrier);
+      }
+    }
+  }
+#endif
 
  private:
-  static constexpr int64_t kChunkStride = int64_t{P::kPackedColumns} * P::kChunk * 2;
-
-  const char* first_[P::kTerms];
+  const P& p_;
+  Index batch_, first_column_;
+  int first_chunk_;
 };
 
 /// `kBlocks` blocks of 64 rows by the tile's columns.
@@ -89,7 +121,7 @@ class Products {
 
  private:
   using Rows = Swizzled<64>;
-  using Weights = typename PackedWeights<P>::Layout;
+  using Weights = typename TileWeights<P>::Layout;
   static constexpr int kSteps = P::kChunk / 16;
   static constexpr int kSums = P::kColumns / 2;
   static constexpr int kBlockBytes = 64 * P::kChunk * 2;
@@ -117,7 +149,7 @@ class Products {
     pin_all(words);
     pin_all(pairs);
     begin_products();
-    start<BFloat16>(part, pairs, weights + PackedWeights<P>::kTermBytes, false);
+    start<BFloat16>(part, pairs, weights + TileWeights<P>::kTermBytes, false);
     start<float>(part, words, weights, true);
     commit_products();
     wait_for_products<0>();

@@ -4,7 +4,6 @@
 #include "ops/checks.h"
 #include "ops/formula.h"
 #include "ops/movement.h"
-#include "ops/statistics.h"
 
 namespace tensorweld::ops {
 namespace {
@@ -23,7 +22,7 @@ Value sort_rows(Builder& b, Value rows) {
   Value order = nullptr;
   for (int64_t column = rows->dim(1).value() - 1; column >= 0; --column) {
     Value keys = remove_axes(b, b.slice(rows, 1, column, 1), {1});
-    Value by_key = sorted_indices(b, order == nullptr ? keys : take(b, keys, order), 0, false, rows->dim(0));
+    Value by_key = b.sort(order == nullptr ? keys : take(b, keys, order), 0, false, rows->dim(0));
     order = order == nullptr ? by_key : take(b, order, by_key);
   }
   return order == nullptr ? b.iota(rows->dim(0)) : order;
@@ -64,7 +63,7 @@ Value range(Builder& b, Value start, Value limit, Value step) {
 Value nonzero_positions(Builder& b, Value x) {
   const Size length = x->elements();
   const Formula chosen = Formula(b, b.reshape(x, {length})).to(DType::Bool);
-  const Formula so_far(b, cumulative(b, Reduction::Sum, chosen.to(DType::Int64), 0));
+  const Formula so_far(b, b.scan(Reduction::Sum, chosen.to(DType::Int64), 0));
   const Formula position(b, b.iota(length));
   // The others fill the vector from its end, so that no two threads write to one place.
   const Formula last(b, b.size_value(length - 1));
@@ -106,14 +105,14 @@ Unique unique(Builder& b, Value x, int axis, UniqueOrder order) {
   Value differs = b.map(Function::NotEqual, {take(b, rows, sorted), take(b, rows, take(b, sorted, position - 1))});
   const Formula begins = position.equals(0) | remove_axes(b, b.reduce(Reduction::Max, differs, {1}), {1});
 
-  Value inverse = put(b, Formula(b, cumulative(b, Reduction::Sum, begins.to(DType::Int64), 0)) - 1, sorted);
+  Value inverse = put(b, Formula(b, b.scan(Reduction::Sum, begins.to(DType::Int64), 0)) - 1, sorted);
   Value starts = nonzero_positions(b, begins);
   const Size& count = starts->dim(0);
   Value ends = b.slice(b.pad(starts, b.size_value(length), 0, 0, 1), 0, 1, count);
   Value first = take(b, sorted, starts);
   Value counts = b.sub(ends, starts);
   if (order == UniqueOrder::FirstSeen) {
-    Value by_first = sorted_indices(b, first, 0, false, count);
+    Value by_first = b.sort(first, 0, false, count);
     first = take(b, first, by_first);
     counts = take(b, counts, by_first);
     inverse = take(b, put(b, b.iota(count), by_first), inverse);

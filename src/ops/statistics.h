@@ -22,12 +22,7 @@ Value count_below(Builder& b, Value bounds, Value values, bool or_equal);
 /// The `order`-norm of the difference between each row of `left [..., M, K]` and of `right [..., N, K]`: `[..., M, N]`.
 Value distances(Builder& b, Value left, Value right, double order);
 
-/// The running reduction along `axis`, which includes each element itself.
-Value cumulative(Builder& b, Reduction reduction, Value x, int axis);
 /// The running `log_sum_exp`.
 Value log_cumulative_sum_exp(Builder& b, Value x, int axis);
-/// The indices of the first `count` elements along `axis` in stable sorted order. NaN is the largest value.
-/// The work for each element grows with `count`, so a long axis can be sorted only in small part.
-Value sorted_indices(Builder& b, Value x, int axis, bool descending, const Size& count);
 
 }  // namespace tensorweld::ops

@@ -109,6 +109,22 @@ def squeeze_excite(batch, side):
     return Block().half(), [image(batch, 96, side, side)], None
 
 
+def with_ties(*shape, dtype=HALF):
+    x = (torch.randn(*shape) * 30).round() / 7
+    x.view(-1)[[1, 3, 4, 6, 8, 9]] = torch.tensor([torch.nan, 0.0, -0.0, -torch.inf, torch.inf, torch.nan])
+    return x.to(dtype)
+
+
+def sort(x, passes=0, **options):
+    kernels = ["tally", "scan", "sort"] * passes or ["sort"]
+    return function(lambda x: tuple(x.sort(stable=True, **options)), x, kernels=[*kernels, "map"])
+
+
+def topk(rows, length, count, launches, **options):
+    distinct = torch.randperm(rows * length).view(rows, length) - 1000.5
+    return function(lambda x: tuple(x.topk(count, **options)), distinct, kernels=["sort"] * launches + ["map"])
+
+
 CASES = {
     "matmul": lambda: linear(128, 256, 192),
     "matmul_bfloat16": lambda: linear(70, 128, 96, BFLOAT),
@@ -215,4 +231,18 @@ CASES = {
         torch.randint(9, (200, 3), dtype=torch.int16),
         kernels=["map", "scatter", "map"],
     ),
+    "scan_short_rows": lambda: function(lambda x: (x * 2).cumsum(-1), random(70, 13), kernels=["scan"]),
+    "scan_two_tiles": lambda: function(lambda x: x.cumsum(-1), random(3, 5000, dtype=FLOAT), kernels=["scan"]),
+    "scan_long_row": lambda: function(lambda x: x.cumsum(0), torch.rand(530_001), kernels=["clear", "scan"]),
+    "scan_long_masks": lambda: function(lambda x: x.cumsum(1), torch.rand(2, 9000) < 0.5, kernels=["clear", "scan"]),
+    "scan_columns": lambda: function(lambda x: x.cumprod(1), torch.rand(2, 300, 5) / 10 + 0.95, kernels=["scan"]),
+    "sort_short_rows": lambda: sort(with_ties(70, 13, dtype=FLOAT), descending=True),
+    "sort_in_a_block": lambda: sort(with_ties(2, 3000)),
+    "sort_columns_int64": lambda: sort(torch.randint(-50, 50, (2, 150, 3)) << 40, dim=1),
+    "sort_long_rows": lambda: sort(with_ties(2, 4500, dtype=FLOAT), passes=4),
+    "sort_long_row_bfloat16": lambda: sort(with_ties(9000, dtype=BFLOAT), passes=2, descending=True),
+    "sort_long_row_int8": lambda: sort(torch.randint(-128, 128, (5000,), dtype=torch.int8), passes=1),
+    "topk_of_experts": lambda: topk(33, 60, 4, launches=1),
+    "topk_of_a_vocabulary": lambda: topk(2, 20_011, 50, launches=2),
+    "topk_many": lambda: topk(1, 9000, 1000, launches=3, largest=False),
 }

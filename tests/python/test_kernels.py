@@ -169,6 +169,9 @@ def test_fusion(name):
         "decode",
         "squeeze_excite",
         "scatter_add",
+        "scan_long_masks",
+        "sort_long_row_int8",
+        "topk_of_a_vocabulary",
     ],
 )
 def test_kernels_compile_to_cubins(name, capability):

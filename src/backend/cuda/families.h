@@ -18,8 +18,12 @@ enum class Family : uint8_t {
   PlainMatmul,
   Attention,
   PlainAttention,
-  DecodeAttention
+  DecodeAttention,
+  Solo
 };
+
+/// Whether it is of the family whose kernels take in nothing but what is cheap before them.
+inline bool is_solo(const Node& node) { return node.is<op::Scan, op::Sort, op::Suppress, op::Custom, op::Result>(); }
 
 /// A MatMul as [batch, rows, depth] by [batch, depth, columns]. With shared weights, the batch counts among the rows.
 struct MatmulShape {

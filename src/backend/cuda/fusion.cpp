@@ -132,7 +132,7 @@ class Fuser {
   // Anchors, from the last to the first, so that where two products meet, the later one takes the sum.
 
   void anchor(Value node) {
-    if (!node->is<op::MatMul, op::Attention, op::Scatter>() || state(node).group != nullptr) return;
+    if (!(node->is<op::MatMul, op::Attention, op::Scatter>() || is_solo(*node)) || state(node).group != nullptr) return;
     Group& group = add_group(Family::Scatter, node);
     group.anchor = node;
     if (node->is<op::MatMul>()) {
@@ -149,6 +149,8 @@ class Fuser {
         state(node->inputs[i]).group = &group;
         fusion_.in_place.insert(node->inputs[i]);
       }
+    } else if (is_solo(*node)) {
+      group.family = Family::Solo;
     } else if (updates_in_place(node)) {
       fusion_.in_place.insert(node);
     }

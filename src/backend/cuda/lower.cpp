@@ -77,6 +77,7 @@ void add_task(PlanBuilder& plan, const Task& task, const Fusion& fusion) {
     case Family::Attention: return add_attention(plan, group);
     case Family::PlainAttention: return add_plain_attention(plan, group);
     case Family::DecodeAttention: return add_decode_attention(plan, group);
+    case Family::Solo: return add_solo(plan, group);
     default: return add_scatter(plan, group, fusion.in_place.contains(group.anchor));
   }
 }

@@ -12,6 +12,7 @@ void add_attention(PlanBuilder& plan, const Group& group);
 void add_plain_attention(PlanBuilder& plan, const Group& group);
 void add_decode_attention(PlanBuilder& plan, const Group& group);
 void add_scatter(PlanBuilder& plan, const Group& group, bool in_place);
+void add_solo(PlanBuilder& plan, const Group& group);
 
 /// Element-wise or reducing work that can share a kernel with other such work.
 struct Job {

@@ -165,7 +165,7 @@ Value masked_scatter(Call& c) {
   if (c.tensor("source")->elements() == 0) return c.b.broadcast(c.self(), c.shape());
   const auto flat = [&](Value x) { return c.b.reshape(x, {x->elements()}); };
   Value mask = c.b.broadcast(c.tensor("mask"), c.shape());
-  const ops::Formula taken(c.b, ops::cumulative(c.b, Reduction::Sum, c.b.cast(flat(mask), DType::Int64), 0));
+  const ops::Formula taken(c.b, c.b.scan(Reduction::Sum, c.b.cast(flat(mask), DType::Int64), 0));
   Value values = c.b.gather(flat(c.tensor("source")), 0, {(taken - 1).at_least(0)}, kChecked);
   return c.b.where(mask, c.b.reshape(values, c.shape()), c.self());
 }

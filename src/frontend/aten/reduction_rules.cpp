@@ -67,7 +67,7 @@ Values extreme_and_index(Call& c) {
 
 template <Reduction kReduction>
 Value cumulative(Call& c) {
-  return finish(c, ops::cumulative(c.b, kReduction, lines(c, c.dtype()), line_axis(c)));
+  return finish(c, c.b.scan(kReduction, lines(c, c.dtype()), line_axis(c)));
 }
 
 /// The values and indices of a sort, cut to the result's length.
@@ -76,7 +76,7 @@ Values sorted(Call& c, bool descending) {
   const int axis = line_axis(c);
   const Size count = c.shape().empty() ? 1 : c.shape()[axis];
   Value indices = count == 1 && descending ? ops::arg_extreme(c.b, Max, x, axis)
-                                           : ops::sorted_indices(c.b, x, axis, descending, count);
+                                           : c.b.sort(x, axis, descending, count);
   return {c.b.reshape(ops::gather_elements(c.b, x, axis, indices, OutOfRange::Clamp), c.shape()),
           c.b.reshape(indices, c.shape())};
 }

@@ -116,7 +116,7 @@ Results top_k(const Call& c) {
   const int axis = c.axis(c[0]->rank(), -1);
   const Size count = c.has("k") ? c.count("k") : c.sizes(1).at(0);
   c.constraints.require(1 - is_less(c[0]->dim(axis), count), formatted("k = {} at most {}", count, c[0]->dim(axis)));
-  Value indices = ops::sorted_indices(c.b, c[0], axis, c.flag("largest", true), count);
+  Value indices = c.b.sort(c[0], axis, c.flag("largest", true), count);
   return {ops::gather_elements(c.b, c[0], axis, indices, OutOfRange::Clamp), indices};
 }
 

@@ -52,7 +52,7 @@ Results cumulative(const Call& c) {
   const auto directed = [&](Value x) { return c.flag("reverse") ? ops::flip(c.b, x, axis) : x; };
   Value x = directed(c[0]);
   if (c.flag("exclusive")) x = ops::pad_constant(c.b, x, c.b.identity(kReduction, x->dtype), axis, 1, -1);
-  return directed(ops::cumulative(c.b, kReduction, x, axis));
+  return directed(c.b.scan(kReduction, x, axis));
 }
 
 Value softmax(Builder& b, Value x, int axis) { return b.softmax(x, axis); }

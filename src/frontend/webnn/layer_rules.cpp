@@ -74,7 +74,7 @@ Value cumulative_sum(Call& c) {
   const bool reversed = c.flag("reversed");
   if (reversed) x = ops::flip(c.b, x, axis);
   if (c.flag("exclusive")) x = ops::pad_constant(c.b, x, c.like_input(0.0), axis, 1, -1);
-  x = ops::cumulative(c.b, Reduction::Sum, x, axis);
+  x = c.b.scan(Reduction::Sum, x, axis);
   return reversed ? ops::flip(c.b, x, axis) : x;
 }
 

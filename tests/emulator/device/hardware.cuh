@@ -9,6 +9,13 @@
 #define TW_KERNEL(threads, resident_blocks) \
   constexpr int kMostThreads = threads;     \
   extern "C" void
+#define TW_CALLED
+
+// The little of CUDA that the tests' custom kernels use.
+extern const int kMostThreads;
+#define threadIdx (tensorweld::emulator::Place{tensorweld::thread_index()})
+#define blockIdx (tensorweld::emulator::Place{tensorweld::block_x(), tensorweld::emulator::machine->block[1]})
+#define blockDim (tensorweld::emulator::Place{kMostThreads, 1})
 
 namespace tensorweld {
 namespace emulator {
@@ -21,6 +28,10 @@ constexpr Element kElement = kIsSame<T, Half>       ? Element::Half
                              : kIsSame<T, float>    ? Element::Tf32
                              : kIsSame<T, int8_t>   ? Element::Int8
                                                     : Element::Float8;
+
+struct Place {
+  int x, y;
+};
 
 struct alignas(16) Cell {
   uint32_t words[4];
@@ -38,6 +49,11 @@ inline void sync_warp() { emulator::machine->sync_warp(); }
 inline uint32_t shuffle_bits(uint32_t bits, int lane) { return emulator::machine->shuffle(bits, lane); }
 inline uint32_t shuffle_xor_bits(uint32_t bits, int mask) { return shuffle_bits(bits, thread_index() ^ mask); }
 inline bool any_in_warp(bool condition) { return emulator::machine->any_in_warp(condition); }
+inline uint32_t lanes_where(bool condition) {
+  uint32_t lanes = uint32_t{condition} << thread_index() % 32;
+  for (int mask = 1; mask < 32; mask *= 2) lanes |= shuffle_xor_bits(lanes, mask);
+  return lanes;
+}
 
 inline void launch_dependents() {}
 inline void wait_for_dependencies() {
@@ -46,6 +62,7 @@ inline void wait_for_dependencies() {
 #endif
 }
 
+inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
 inline float exp2_fast(float x) { return emulator::flush_subnormal(__builtin_exp2f(x)); }
 inline float reciprocal_fast(float x) { return emulator::flush_subnormal(1 / emulator::flush_subnormal(x)); }
 template <class T>
@@ -68,6 +85,7 @@ inline uint64_t compare_and_swap(uint64_t* word, uint64_t expected, uint64_t des
 }
 
 inline char* shared_memory() { return emulator::machine->shared_memory; }
+inline void increment(uint32_t* counter) { ++*counter; }
 inline uint32_t shared_address(const void* pointer) { return emulator::machine->shared_address(pointer); }
 
 inline void commit_copies() { emulator::machine->commit_copies(); }

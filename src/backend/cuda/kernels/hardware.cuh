@@ -8,6 +8,8 @@
 #define TW_CAPABILITY (__CUDA_ARCH__ / 10)
 #define TW_BY_VALUE const __grid_constant__
 #define TW_KERNEL(threads, resident_blocks) extern "C" __global__ __launch_bounds__(threads, resident_blocks) void
+/// Not inlined, so that none of its loads can move to before the call.
+#define TW_CALLED __device__ __noinline__
 
 namespace tensorweld {
 
@@ -21,6 +23,8 @@ TW_INLINE void sync_warp() { __syncwarp(); }
 TW_INLINE uint32_t shuffle_bits(uint32_t bits, int lane) { return __shfl_sync(~0U, bits, lane); }
 TW_INLINE uint32_t shuffle_xor_bits(uint32_t bits, int mask) { return __shfl_xor_sync(~0U, bits, mask); }
 TW_INLINE bool any_in_warp(bool condition) { return __any_sync(~0U, condition); }
+/// A bit for each lane.
+TW_INLINE uint32_t lanes_where(bool condition) { return __ballot_sync(~0U, condition); }
 
 /// Lets the next kernel start.
 TW_INLINE void launch_dependents() {
@@ -37,6 +41,7 @@ TW_INLINE void wait_for_dependencies() {
 
 // Arithmetic
 
+TW_INLINE int count_bits(uint32_t bits) { return __popc(bits); }
 TW_INLINE float exp2_fast(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -96,6 +101,8 @@ TW_INLINE char* shared_memory() {
   extern __shared__ __align__(1024) char memory[];
   return memory;
 }
+/// Atomically.
+TW_INLINE void increment(uint32_t* counter) { atomicAdd(counter, 1); }
 TW_INLINE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }

@@ -98,6 +98,14 @@ void bind_program(nb::module_& module) {
              for (const TensorHandle result : results) operation.results.push_back(result.id);
              program.operations.push_back(std::move(operation));
            })
+      .def("add_block",
+           [](Program& program, std::vector<size_t> operations, const std::vector<TensorHandle>& parameters,
+              const std::vector<TensorHandle>& results) {
+             aten::Block& block = program.blocks.emplace_back(aten::Block{std::move(operations)});
+             for (const TensorHandle parameter : parameters) block.parameters.push_back(parameter.id);
+             for (const TensorHandle result : results) block.results.push_back(result.id);
+             return program.blocks.size() - 1;
+           })
       .def("add_output",
            [](Program& program, std::string name, TensorHandle tensor, Order order) {
              program.outputs.push_back({std::move(name), tensor.id, std::move(order)});

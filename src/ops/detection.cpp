@@ -40,8 +40,10 @@ struct Taps {
   Value pixels, weights;
 };
 
-/// Two taps for each of `count` samples. A bin that has fewer samples repeats its last.
-Taps taps_of_samples(Builder& b, const Bins& bins, const Size& count) {
+/// Two taps for each sample of the bin that has the most. Other bins repeat their last, with no weight in a Sum.
+Taps taps_of_samples(Builder& b, const Bins& bins, int64_t fixed_samples, Reduction reduction) {
+  const Formula most = Formula(b, b.reduce(Reduction::Max, bins.samples, {0})).at_least(1).to(DType::Int64);
+  const Size count = fixed_samples > 0 ? fixed_samples : b.read_size(most, 1, INT32_MAX, 4);
   const DType dtype = bins.start->dtype;
   const Formula tap(b, along_axis(b, b.iota(2 * count), 2, 3));
   const Formula place = bins.place((tap / 2).to(dtype).at_most(bins.samples - 1));
@@ -51,7 +53,9 @@ Taps taps_of_samples(Builder& b, const Bins& bins, const Size& count) {
   const Formula low = clamped.apply(Function::Floor);
   const Formula is_high = tap.apply(Function::Rem, 2);
   const Formula weight = (clamped - low).where(is_high.equals(1), -(clamped - low) + 1);
-  return {low.to(DType::Int64) + is_high, weight.where(inside, 0)};
+  Value pixel = low.to(DType::Int64) + is_high;
+  if (reduction == Reduction::Max) return {pixel, weight.where(inside, 0)};
+  return {pixel, (weight / bins.samples).where(inside & (tap / 2).to(dtype).below(bins.samples), 0)};
 }
 
 /// Each bin's total weight on every pixel of the axis: `[K, bins, pixels]`. A pixel's weight falls linearly with the
@@ -74,7 +78,10 @@ Value weights_of_pixels(Builder& b, const Bins& bins) {
 }
 
 /// Reduces the weighted pixels of each bin.
-Value pool_taps(Builder& b, Reduction reduction, Value x, Value images, const Taps& rows, const Taps& columns) {
+Value pool_taps(Builder& b, Reduction reduction, Value x, Value images, const std::array<Bins, 2>& bins,
+                int64_t fixed_samples) {
+  const Taps rows = taps_of_samples(b, bins[0], fixed_samples, reduction);
+  const Taps columns = taps_of_samples(b, bins[1], fixed_samples, reduction);
   // The axes are: region, row of bins, column of bins, row of taps, column of taps, channel.
   const auto as_rows = [&](Value v) { return b.reshape(v, {v->dim(0), v->dim(1), 1, v->dim(2), 1}); };
   const auto as_columns = [&](Value v) { return b.reshape(v, {v->dim(0), 1, v->dim(1), 1, v->dim(2)}); };
@@ -86,7 +93,7 @@ Value pool_taps(Builder& b, Reduction reduction, Value x, Value images, const Ta
                            as_columns(inside(columns.pixels, 2))},
                           OutOfRange::Error);
   Value weights = insert_axis(b, b.mul(as_rows(rows.weights), as_columns(columns.weights)), 5);
-  return remove_axes(b, b.reduce(reduction, Formula(b, pixels).widened() * weights, {3, 4}), {3, 4});
+  return b.cast(remove_axes(b, b.reduce(reduction, Formula(b, pixels).widened() * weights, {3, 4}), {3, 4}), x->dtype);
 }
 
 std::array<Bins, 2> checked_bins(Builder& b, Value x, Value regions, Value images, const RoiAlign& options) {
@@ -126,14 +133,14 @@ Value non_maximum_suppression(Builder& b, const Candidates& candidates, Value th
 }
 
 Value roi_align(Builder& b, Value x, Value regions, Value images, const RoiAlign& options) {
-  const auto [rows, columns] = checked_bins(b, x, regions, images, options);
-  if (options.samples > 0) {
-    const Formula total(b, pool_taps(b, Reduction::Sum, x, images, taps_of_samples(b, rows, options.samples),
-                                     taps_of_samples(b, columns, options.samples)));
-    return (total / static_cast<double>(options.samples * options.samples)).to(x->dtype);
+  const std::array<Bins, 2> bins = checked_bins(b, x, regions, images, options);
+  const auto& [rows, columns] = bins;
+  // Where the number of samples depends on data, two matrix products over whole axes give the same sums with no wait,
+  // since a weight is a product of one for the row and one for the column. Beyond this many, a wait costs less.
+  constexpr int64_t kMostProducts = int64_t{1} << 30;
+  if (options.samples > 0 || (images->dim(0) * options.height * x->elements()).typical() > kMostProducts) {
+    return pool_taps(b, Reduction::Sum, x, images, bins, options.samples);
   }
-  // The number of samples depends on data. But the weights are a product of one for the row and one for the column, so
-  // two matrix products over whole axes give the same sums.
   const Size& count = images->dim(0);
   Value wide = Formula(b, x).widened();
   const Formula image(b, along_axis(b, b.gather(b.iota(x->dim(0)), 0, {images}, OutOfRange::Error), 0, 4));
@@ -148,14 +155,7 @@ Value roi_align(Builder& b, Value x, Value regions, Value images, const RoiAlign
 }
 
 Value roi_align_max(Builder& b, Value x, Value regions, Value images, const RoiAlign& options) {
-  const auto [rows, columns] = checked_bins(b, x, regions, images, options);
-  const auto taps = [&](const Bins& bins) {
-    if (options.samples > 0) return taps_of_samples(b, bins, options.samples);
-    const Formula most(b, b.reduce(Reduction::Max, bins.samples, {0}));
-    return taps_of_samples(b, bins, b.read_size(most.at_least(1).to(DType::Int64), 1, INT32_MAX, 2));
-  };
-  const Taps row_taps = taps(rows);
-  return b.cast(pool_taps(b, Reduction::Max, x, images, row_taps, taps(columns)), x->dtype);
+  return pool_taps(b, Reduction::Max, x, images, checked_bins(b, x, regions, images, options), options.samples);
 }
 
 }  // namespace tensorweld::ops

@@ -1,4 +1,4 @@
-// The operators of object detectors. All sizes follow from the operands' shapes, so none makes a call wait.
+// The operators of object detectors. The shapes of their results follow from those of their operands.
 #pragma once
 
 #include "ops/builder.h"
@@ -21,7 +21,8 @@ Value non_maximum_suppression(Builder& b, const Candidates& candidates, Value th
 struct RoiAlign {
   int64_t height, width;
   double spatial_scale;
-  /// The samples along each axis of a bin. With 0, they are as many as the bin has pixels.
+  /// The samples along each axis of a bin. With 0, they are as many as the bin has pixels, and a call may wait to learn
+  /// how many the largest bin has.
   int64_t samples;
   /// Whether a pixel's centre is at a half. If not, a region is also at least a pixel wide.
   bool half_pixel;
@@ -30,8 +31,7 @@ struct RoiAlign {
 /// is
 /// `[K, 4]` (x0, y0, x1, y1), and `images` is `[K]`, the integer index of each one's image.
 Value roi_align(Builder& b, Value x, Value regions, Value images, const RoiAlign& options);
-/// The same with ONNX's mode "max": the largest of the four weighted neighbours of any sample. With 0 samples, a call
-/// waits to learn how many the largest bin has.
+/// The same with ONNX's mode "max": the largest of the four weighted neighbours of any sample.
 Value roi_align_max(Builder& b, Value x, Value regions, Value images, const RoiAlign& options);
 
 }  // namespace tensorweld::ops

@@ -63,14 +63,22 @@ def write_in_place(x, total):
 
 
 CASES = {
-    "nonzero": (lambda x: (x > 0).nonzero().float().sum(0) + (x > 0).sum(), ["aten.nonzero.default"]),
-    "mask": (lambda x: (x[x[:, 0] > 0] @ x.t()).softmax(-1), ["aten.index.Tensor"]),
-    "item": (lambda x: x.exp() * x.max().item() + 1, ["aten._local_scalar_dense.default", "aten.mul.Tensor"]),
-    "integer": (
-        lambda x: x.exp() + (x[0, 0] * 9).long().item(),
-        ["aten._local_scalar_dense.default", "aten.add.Tensor"],
+    "nonzero": (lambda x: mystery((x > 0).nonzero().float()).sum(0) + (x > 0).sum(), ["aten.nonzero.default", MYSTERY]),
+    "mask": (lambda x: (mystery(x)[x[:, 0] > 0] @ x.t()).softmax(-1), [MYSTERY, "aten.index.Tensor"]),
+    "item": (
+        lambda x: mystery(x) * x.max().item() + 1,
+        [MYSTERY, "aten._local_scalar_dense.default", "aten.mul.Tensor"],
     ),
-    "cond": (lambda x: torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x * 2,)) + 1, ["cond"]),
+    "integer": (
+        lambda x: mystery(x) + (x[0, 0] * 9).long().item(),
+        [MYSTERY, "aten._local_scalar_dense.default", "aten.add.Tensor"],
+    ),
+    "cond": (lambda x: torch.cond(x.sum() > 0, lambda y: mystery(y), lambda y: y.cos(), (x * 2,)) + 1, ["cond"]),
+    "beside_a_cond": (
+        lambda x: torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (mystery(x),)),
+        [MYSTERY],
+    ),
+    "counts": (lambda x: x.round().unique(return_counts=True)[1] * 2, ["aten._unique2.default", "aten.mul.Tensor"]),
     "several_results": (
         lambda x: sum(part.abs().sum() for part in torch.linalg.qr(x.double() * 2)),
         ["aten.linalg_qr.default"],

@@ -83,6 +83,6 @@ class _Runner:
 
     def _build(self, arguments: list[Any]) -> tuple[Callable[..., Any], object]:
         traced = replace(self._traced, stored={place: arguments[place].detach() for place in self._frozen})
-        partition = Partition(traced, self._options.left_to_pytorch)
+        partition = Partition(traced, self._options.for_model(traced).left_to_pytorch)
         partition.announce(self._options.allows_fallback)
         return partition.build(self._options.for_build(traced)).forward, traced.stored

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
 
 from tensorweld import _core
-from tensorweld._pytorch.refusals import Refusal, is_check, layer_name, operator_name
-from tensorweld._pytorch.sizes import Sizes, UnsupportedSizeError
+from tensorweld._pytorch.data_sizes import DataSizes
+from tensorweld._pytorch.refusals import Refusal, is_check, layer_name, mistyped_results, operator_name
+from tensorweld._pytorch.sizes import UnsupportedSizeError
 from tensorweld._pytorch.tensors import dtype_name, identity, memory_order
 from tensorweld._pytorch.traced import Traced
+from tensorweld.kernels import Kernel, kernel_of
 
 # A tensor written in the model's code is a literal, whose values the compiler may use, up to this many elements.
 _LARGEST_LITERAL = 64
@@ -21,6 +25,7 @@ _LARGEST_LITERAL = 64
 _WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 # Outside training these return their argument, which their schemas do not say.
 _UNDECLARED_VIEWS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", "type_as", "_unsafe_view"}
+_ITEMS = ("item", "_local_scalar_dense")
 # Python's arithmetic on real numbers that come from sizes.
 _NUMBER_OPERATORS = {
     "add": "add.Scalar",
@@ -30,6 +35,8 @@ _NUMBER_OPERATORS = {
     "pow": "pow.Scalar",
     "neg": "neg",
     "sym_float": "clone",
+    "item": "to.dtype",
+    "_local_scalar_dense": "to.dtype",
     "_sym_sqrt": "sqrt",
     "sym_sqrt": "sqrt",
 }
@@ -40,6 +47,35 @@ class _Undescribed:
     """Stands for a value that the front end has no type for."""
 
     reason: str | None = None  # Why its users are refused. Absent if the fault has been reported where it arose.
+
+
+_TRUTH = _Undescribed("it takes a truth value that varies")
+
+
+def _value_of(argument: Any) -> Any:
+    """What tracing says of an argument."""
+    return pytree.tree_map_only(Node, lambda node: node.meta.get("val"), argument)
+
+
+def _by_name(parameters: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """In the schema's order, with its defaults."""
+    return {p.name: args[i] if i < len(args) else kwargs.get(p.name, p.default_value) for i, p in enumerate(parameters)}
+
+
+def _is_tensor(node: Node) -> bool:
+    return any(isinstance(value, torch.Tensor) for value in pytree.tree_leaves(node.meta.get("val")))
+
+
+def _needed(node: Node) -> list[Node]:
+    """Its inputs, apart from the truth value on which it branches. That is read from its expression."""
+    is_branch = operator_name(node.target) == "cond" and isinstance(_value_of(node.args[0]), bool | torch.SymBool)
+    return [used for used in node.all_input_nodes if not (is_branch and used is node.args[0])]
+
+
+def operators_with_kernels(module: GraphModule) -> set[str]:
+    """The operators in a graph and its subgraphs for which CUDA source is registered."""
+    graphs = [part.graph for part in module.modules() if isinstance(part, GraphModule)]
+    return {str(node.target) for graph in graphs for node in graph.nodes if kernel_of(node.target)}
 
 
 @dataclass
@@ -56,9 +92,10 @@ class Handover:
         self.sources: list[Source] = []
         self.output_orders: list[list[int]] = []
         self.refusals: list[Refusal] = []
-        self.sizes = Sizes(traced.ranges, [node.meta.get("val") for node in traced.placeholders])
+        self.sizes = DataSizes(traced.ranges, [node.meta.get("val") for node in traced.placeholders])
         self._program = _core.Program()
         self._operations: list[Node] = []
+        self._block: list[int] = []  # The operations of the innermost graph.
         self._stored: dict[tuple[Any, ...], _core.Tensor] = {}
         self._has_autocast = False
 
@@ -132,7 +169,7 @@ class Handover:
                 self.output_orders.append(memory_order(node.meta["val"]))
                 self._program.add_output(node.name, result, self.output_orders[-1])
 
-    def _graph(self, module: torch.fx.GraphModule, arguments: list[Any]) -> Any:
+    def _graph(self, module: GraphModule, arguments: list[Any]) -> Any:
         """Adds a graph's operations, and gives its results."""
         values = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
 
@@ -144,11 +181,13 @@ class Handover:
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 values[node] = operator.attrgetter(node.target)(module)
-            elif node.op != "call_function" or is_check(node):
+            elif node.op != "call_function":
                 continue
-            elif isinstance(node.meta.get("val"), bool | torch.SymBool):
-                values[node] = _Undescribed("it takes a truth value that varies")
-            elif lacking := [values[used] for used in node.all_input_nodes if type(values[used]) is _Undescribed]:
+            elif is_check(node):
+                self._check(node)
+            elif isinstance(node.meta.get("val"), bool | torch.SymBool) and operator_name(node.target) not in _ITEMS:
+                values[node] = _TRUTH
+            elif lacking := [values[used] for used in _needed(node) if type(values[used]) is _Undescribed]:
                 self.refusals += [Refusal(node, value.reason) for value in lacking if value.reason]
                 values[node] = _Undescribed()
             else:
@@ -164,6 +203,12 @@ class Handover:
             self._has_autocast |= name == "wrap_with_autocast" and args[2]
             return self._graph(args[_WRAPPERS[name]], args[_WRAPPERS[name] + 1 :])
         try:
+            if name == "cond":
+                return self._branch(node, *args)
+            if name == "while_loop":
+                return self._loop(node, *args)
+            if kernel := kernel_of(node.target):
+                return self._custom(node, kernel, args, kwargs)
             return self._operation(node, name, args, kwargs)
         except (UnsupportedSizeError, _core.Error) as error:
             self.refusals.append(Refusal(node, str(error)))
@@ -171,28 +216,137 @@ class Handover:
 
     def _add_operation(self, node: Node, name: str, *description: Any) -> None:
         self._program.add_operation(name, layer_name(node), *description)
+        self._block.append(len(self._operations))
         self._operations.append(node)
+
+    def _add_own(self, node: Node, name: str, arguments: dict[str, Any], results: Sequence[_core.Tensor] = ()) -> None:
+        """Adds one of the operations that ATen does not have."""
+        self._add_operation(node, f"tensorweld.{name}", arguments, results, False, False)
+
+    def _check(self, node: Node) -> None:
+        """Other assertions are about the sizes of inputs, which are checked before a call."""
+        if node.target is torch.ops.aten._assert_scalar.default and self.sizes.must_check(_value_of(node.args[0])):
+            try:
+                holds = self.sizes.convert(_value_of(node.args[0]))
+                self._add_own(node, "require", {"holds": holds, "message": str(node.args[1])})
+            except UnsupportedSizeError as error:
+                self.refusals.append(Refusal(node, str(error)))
+
+    # Branches and loops take and give only tensors, so an integer or a truth value travels as one.
+
+    def _carrier(self, value: Any) -> _core.Tensor:
+        if isinstance(value, torch.Tensor):
+            return self._tensor(value)
+        if not isinstance(value, int | torch.SymInt | torch.SymBool):
+            raise _core.Error(f"expected tensors and integers from a branch or a loop, got {type(value).__name__}")
+        return self._program.add_tensor("bool" if isinstance(value, bool | torch.SymBool) else "int64", [], False)
+
+    def _pack(self, node: Node, described: Any, value: Any) -> _core.Tensor:
+        if isinstance(described, _core.Tensor):
+            return described
+        carrier = self._carrier(value)
+        if not isinstance(value, torch.Tensor):  # Otherwise what makes it has been refused.
+            self._add_operation(node, "scalar_tensor", {"s": self.sizes.convert(value)}, [carrier], False, False)
+            return carrier
+        self._add_operation(node, "zeros", {}, [carrier], False, False)
+        return carrier
+
+    def _unpack(self, node: Node, carrier: _core.Tensor, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return carrier
+        self._add_own(node, "read_size", {"self": carrier, "size": self.sizes.behind(value)})
+        return _TRUTH if isinstance(value, bool | torch.SymBool) else self.sizes.convert(value)
+
+    def _add_block(self, node: Node, module: GraphModule, carried: int, operands: list[Any]) -> int:
+        """The first `carried` arguments of `module` are the block's parameters, and `operands` follow."""
+        outer, self._block = self._block, []
+        try:
+            values = _value_of(module.graph.find_nodes(op="placeholder")[:carried])
+            parameters = [self._carrier(value) for value in values]
+            arguments = [self._unpack(node, *pair) for pair in zip(parameters, values, strict=True)]
+            described = self._graph(module, [*arguments, *operands])
+            traced = _value_of(module.graph.output_node().args[0])
+            pairs = zip(described, traced, strict=True) if isinstance(described, list) else [(described, traced)]
+            results = [self._pack(node, *pair) for pair in pairs]
+            return int(self._program.add_block(self._block, parameters, results))
+        finally:
+            self._block = outer
+
+    def _add_control(self, node: Node, name: str, arguments: dict[str, Any]) -> list[Any]:
+        results = [self._carrier(value) for value in node.meta["val"]]
+        self._add_own(node, name, arguments, results)
+        return [self._unpack(node, *pair) for pair in zip(results, node.meta["val"], strict=True)]
+
+    def _branch(self, node: Node, condition: Any, then: GraphModule, otherwise: GraphModule, operands: Any) -> Any:
+        arguments = {
+            "condition": self._pack(node, condition, _value_of(node.args[0])),
+            "operands": operands,
+            "then": self._add_block(node, then, 0, operands),
+            "otherwise": self._add_block(node, otherwise, 0, operands),
+        }
+        return self._add_control(node, "if", arguments)
+
+    def _loop(self, node: Node, condition: GraphModule, body: GraphModule, carried: Any, operands: Any) -> Any:
+        arguments = {
+            "carried": [self._pack(node, *pair) for pair in zip(carried, _value_of(node.args[2]), strict=True)],
+            "operands": operands,
+            "condition": self._add_block(node, condition, len(carried), operands),
+            "body": self._add_block(node, body, len(carried), operands),
+        }
+        return self._add_control(node, "while", arguments)
+
+    def _custom(self, node: Node, kernel: Kernel, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        schema, value = node.target._schema, node.meta["val"]  # type: ignore[union-attr]
+        if schema.is_mutable or not all(isinstance(x, torch.Tensor) for x in pytree.tree_leaves(value)):
+            raise _core.Error("expected an operator with a CUDA kernel to write to nothing but new tensors")
+        traced = _by_name(schema.arguments, _value_of(node.args), _value_of(node.kwargs))
+        keywords = {p.name: traced.pop(p.name) for p in schema.arguments if p.kwarg_only}
+        launch = kernel.launch(*traced.values(), **keywords)
+        grid = list(launch.grid) if isinstance(launch.grid, Sequence) else [launch.grid]
+        if not 1 <= len(grid) <= 3 or not all(isinstance(size, int | torch.SymInt) for size in grid):
+            raise _core.Error(f"expected a grid of one to three integers, got {launch.grid}")
+        given = zip(
+            *map(pytree.tree_leaves, (_by_name(schema.arguments, args, kwargs), traced | keywords)), strict=True
+        )
+        description = {
+            "tensors": [described for described, x in given if isinstance(x, torch.Tensor)],
+            "kernel": kernel.name,
+            "source": kernel.source,
+            "grid": [self.sizes.convert(size) for size in [*grid, 1, 1][:3]],
+            "threads": launch.threads,
+            "shared_bytes": launch.shared_bytes,
+            "scalars": [self.sizes.convert(x) if isinstance(x, int | torch.SymInt) else x for x in launch.scalars],
+        }
+        results = [self._tensor(x) for x in pytree.tree_leaves(value)]
+        self._add_own(node, "kernel", description, results)
+        return results[0] if isinstance(value, torch.Tensor) else results
 
     def _operation(self, node: Node, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         value = node.meta.get("val")
+        if name in _ITEMS and isinstance(value, int | torch.SymInt | torch.SymBool):
+            return self._unpack(node, args[0], value)
         if isinstance(value, int | torch.SymInt):
             return self.sizes.convert(value)
         if isinstance(value, float | torch.SymFloat):
             if name not in _NUMBER_OPERATORS:
-                raise UnsupportedSizeError("it gives a number that depends on the data, or that is not supported")
+                raise UnsupportedSizeError("it gives a number that is not supported")
             number = self._program.add_tensor("float64", [], True)
             operands = dict(zip(("self", "other"), args, strict=False))
             self._add_operation(node, _NUMBER_OPERATORS[name], operands, [number], False, False)
             return number
         several = isinstance(value, list | tuple)
         values: Any = value if several else [value]
+        if name == "torchvision.nms":
+            self.sizes.allow_few(values[0].shape[0])
+        if wrong := mistyped_results(node):
+            if any(user.op != "output" and _is_tensor(user) for result in wrong for user in result.users):
+                raise _core.Error("PyTorch traces what follows it in the wrong dtype")
+            values = [values[0], *(v.new_empty(v.shape, dtype=torch.int64) for v in values[1:])]
         described = [self._tensor(v) if isinstance(v, torch.Tensor) else None for v in values]
         results = [tensor for tensor in described if tensor is not None]
         schema = getattr(node.target, "_schema", None)
         parameters = schema.arguments if schema else []
-        arguments = {
-            p.name: args[i] if i < len(args) else kwargs.get(p.name, p.default_value) for i, p in enumerate(parameters)
-        }
+        arguments = _by_name(parameters, args, kwargs)
         if name.startswith("as_strided"):
             arguments |= self._memory_of(node.all_input_nodes[0].meta["val"])
         if name.partition(".")[0] in ("squeeze", "squeeze_"):

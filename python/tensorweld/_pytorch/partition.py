@@ -19,10 +19,11 @@ from tensorweld import _core
 from tensorweld._pytorch.build import build
 from tensorweld._pytorch.decompose import REFUSED
 from tensorweld._pytorch.handover import Handover
-from tensorweld._pytorch.refusals import Refusal, describe, is_check, layer_name, operator_name
+from tensorweld._pytorch.refusals import Refusal, describe, is_check, layer_name, mistyped_results, operator_name
 from tensorweld._pytorch.sizes import Line, as_line, example_of, sizes_in
 from tensorweld._pytorch.tensors import dtype_name
 from tensorweld._pytorch.traced import Traced
+from tensorweld.kernels import kernel_of
 
 _NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
 
@@ -42,9 +43,11 @@ def _obstacle(node: Node, left_to_pytorch: Collection[str]) -> str | None:
     if node.op != "call_function" or node.target is operator.getitem or is_check(node):
         return None
     if str(node.target) in left_to_pytorch:
-        return "it was asked to stay in PyTorch"
-    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return "its CUDA kernel needs a GPU" if kernel_of(node.target) else "it was asked to stay in PyTorch"
+    if isinstance(node.target, torch._ops.HigherOrderOperator) and node.target.name() not in ("cond", "while_loop"):
         return "it is not supported"
+    if isinstance(node.target, torch._ops.HigherOrderOperator) and left_to_pytorch:
+        return "it may contain what was asked to stay in PyTorch"
     if node.meta.get("unbacked_bindings") or operator_name(node.target) in ("_local_scalar_dense", "item"):
         return "it gives a size or a number that depends on the data"
     if isinstance(node.meta.get("val"), _NUMBERS):
@@ -89,6 +92,13 @@ class Partition:
         self.traced = traced
         obstacles = {node: _obstacle(node, left_to_pytorch) for node in traced.module.graph.nodes}
         reasons = {node: reason for node, reason in obstacles.items() if reason}
+        mistyped = {result for node in obstacles for result in mistyped_results(node)}
+        for node in obstacles:
+            if node.op == "call_function" and not is_check(node) and mistyped.intersection(node.all_input_nodes):
+                if not isinstance(node.meta.get("val"), _NUMBERS):
+                    mistyped.add(node)
+                if not _is_free(node):
+                    reasons.setdefault(node, "PyTorch traces it in the wrong dtype")
         while (splitter := _Splitter(traced, reasons)).refused:
             reasons = splitter.refused | reasons
         self.refusals = [Refusal(node, reasons[node]) for node in obstacles if node in reasons]
@@ -259,6 +269,7 @@ class _PartWriter:
         self.inputs: list[Node] = []
         self._graph, self._is_given = Graph(), is_given
         self._copies: dict[Node, Node] = {}
+        self._subgraphs: dict[str, Any] = {}
         for node in run:
             self._copies[node] = self._graph.node_copy(node, self._copy)
         self._graph.output([self._copy(node) for node in results])
@@ -270,6 +281,10 @@ class _PartWriter:
         if isinstance(value, int | torch.SymInt) or (isinstance(value, _NUMBERS) and self._is_given(node)):
             # The front end reads a size from its expression, and refuses any other number from outside.
             copy = self._graph.call_function(int)
+        elif node.op == "get_attr" and isinstance(
+            held := operator.attrgetter(str(node.target))(node.graph.owning_module), GraphModule
+        ):
+            copy, self._subgraphs[str(node.target)] = self._graph.node_copy(node), held
         elif self._is_given(node) and not (node.target is operator.getitem and node.args[0] in self._copies):
             self.inputs.append(node)
             copy = self._graph.placeholder(f"input_{len(self.inputs)}")
@@ -296,10 +311,12 @@ class _PartWriter:
         first = next(node for node in self._graph.nodes if node.op != "placeholder")
         for placeholder in placeholders:
             first.prepend(placeholder)
-        return GraphModule({}, self._graph)
+        return GraphModule(self._subgraphs, self._graph)
 
     def culprits(self, copy: Node) -> list[Node]:
         """The operators to leave to PyTorch if `copy` is refused: itself, or the users of a value that is no tensor."""
+        if copy.graph is not self._graph:
+            return [node for node in self._copies if isinstance(node.target, torch._ops.HigherOrderOperator)]
         if copy.op != "placeholder" and not isinstance(copy.meta.get("val"), _NUMBERS):
             return [node for node, made in self._copies.items() if made is copy]
         return [culprit for user in copy.users for culprit in self.culprits(user)]

@@ -17,7 +17,7 @@ from tensorweld._pytorch import decompose
 from tensorweld._pytorch.build import TorchEngine, Weights, build_options
 from tensorweld._pytorch.convention import Convention
 from tensorweld._pytorch.export import example_values, export, restore_guards
-from tensorweld._pytorch.handover import Handover
+from tensorweld._pytorch.handover import Handover, operators_with_kernels
 from tensorweld._pytorch.partition import Partition
 from tensorweld._pytorch.partitioned_engine import PartitionedEngine
 from tensorweld._pytorch.precision import Samples
@@ -44,6 +44,13 @@ class Options:
     @property
     def allows_fallback(self) -> bool:
         return self.backend in ("auto", "fastest") and not self.require_full_compilation
+
+    def for_model(self, traced: Traced) -> Options:
+        """Leaves operators that have CUDA kernels to PyTorch, unless the model is to run on a GPU."""
+        kernels = operators_with_kernels(traced.module)
+        if not kernels or self.for_build(traced).device.startswith("cuda"):
+            return self
+        return replace(self, left_to_pytorch={*self.left_to_pytorch, *kernels})
 
     def for_build(self, traced: Traced) -> _core.BuildOptions:
         return self.for_build_on(traced.home)
@@ -85,6 +92,7 @@ class Compilation:
     """A program that PyTorch need not trace again, from which engines are built."""
 
     def __init__(self, program: ExportedProgram, convention: Convention, options: Options) -> None:
+        options = options.for_model(Traced.of(program))
         self._convention, self._options = convention, options
         whole = None if options.left_to_pytorch else decompose.translate(program)
         if whole and not options.allows_fallback:

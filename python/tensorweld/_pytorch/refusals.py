@@ -24,6 +24,13 @@ def is_check(node: Node) -> bool:
     return node.op == "call_function" and ("_assert" in name or name.startswith("sym_constrain_range"))
 
 
+def mistyped_results(node: Node) -> list[Node]:
+    """Tracing gives the inverse and the counts of `unique` the dtype of its values, where they are int64."""
+    if operator_name(node.target) not in ("_unique", "_unique2", "unique_dim", "unique_consecutive"):
+        return []
+    return [user for user in node.users if user.args[1:] != (0,) and user.meta["val"].dtype != torch.int64]
+
+
 def layer_name(node: Node) -> str:
     stack = node.meta.get("nn_module_stack")
     return (next(reversed(stack.values()))[0] if stack else "") or node.name

@@ -40,9 +40,12 @@ Program::Program(const Graph& graph, std::span<const Tensor> weights)
   bind(graph.weights(), weights, {}, prepared_);
   for (const auto& [name, weight] : graph.weights()) {
     Tensor& tensor = prepared_[weight->id];
-    tensor = uses.is_live(weight) ? tensor.clone() : Tensor();
+    tensor = !uses.is_live(weight) ? Tensor() : tensor.is_borrowed() ? tensor.clone() : tensor;
   }
-  for (Value node : preparation) run_step(*node, {}, prepared_);
+  for (Value node : preparation) {
+    run_step(*node, {}, prepared_);
+    prepared_[node->id] = prepared_[node->id].cast(node->dtype);
+  }
 }
 
 std::vector<Tensor> Program::run(std::span<const Tensor> inputs, const Bindings& bindings,
@@ -56,14 +59,17 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs, const Bindings&
     if (microseconds != nullptr) microseconds->push_back(elapsed.count());
   }
   std::vector<Tensor> results;
-  for (Value result : graph_->results()) results.push_back(values[result->id]);
+  for (Value result : graph_->results()) results.push_back(values[result->id].cast(result->dtype));
   return results;
 }
 
 void Program::run_step(const Node& node, const Bindings& bindings, std::vector<Tensor>& values) const {
   std::vector<Tensor> operands;
   operands.reserve(node.inputs.size());
-  for (Value input : node.inputs) operands.push_back(values[input->id]);
+  // A 16-bit product stays in float32 until its bias is added, so that it is rounded once, as in PyTorch.
+  const bool takes_wide = node.is_view() || node.is(Function::Add);
+  for (Value input : node.inputs)
+    operands.push_back(takes_wide ? values[input->id] : values[input->id].cast(input->dtype));
   values[node.id] = evaluate_node(node, operands, bindings);
   for (Value input : node.inputs) {
     if (last_user_[input->id] == &node) values[input->id] = {};

@@ -8,7 +8,7 @@ namespace tensorweld::cpu {
 /// A graph, which must outlive this, with all that depends on weights and constants alone already evaluated.
 class Program {
  public:
-  /// Copies the weights.
+  /// Copies the weights that are borrowed, and shares the others.
   Program(const Graph& graph, std::span<const Tensor> weights);
 
   /// The nodes that each call evaluates, in order.

@@ -21,7 +21,8 @@ std::vector<Tensor> borrow_weights(const Graph& graph, std::span<const WeightDat
   for (const auto& [name, value] : graph.weights()) {
     const WeightData& weight = weights[tensors.size()];
     if (weight.on_gpu) throw UserError("the CPU back end expected weight '{}' in host memory, got it on a GPU", name);
-    tensors.push_back(borrow(value, weight.data, {}));
+    const Tensor values = borrow(value, weight.data, {});
+    tensors.push_back(weight.stamp != 0 ? Tensor::shared_copy(values, weight.stamp) : values);
   }
   return tensors;
 }

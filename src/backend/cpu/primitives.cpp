@@ -32,7 +32,7 @@ struct Evaluator {
     return Tensor::borrow(DType::Int64, {}, &value).clone();
   }
 
-  Tensor operator()(const op::Map& op) const { return map(op.function, operands); }
+  Tensor operator()(const op::Map& op) const { return map(op.function, operands).cast(node.dtype); }
   Tensor operator()(const op::Cast& /*op*/) const { return operands[0].cast(node.dtype); }
   Tensor operator()(const op::Reshape& /*op*/) const { return operands[0].reshape(shape); }
   Tensor operator()(const op::Transpose& op) const { return operands[0].transpose(op.order); }
@@ -69,13 +69,13 @@ struct Evaluator {
   Tensor operator()(const op::Reduce& op) const { return reduce(op.reduction, operands[0], op.axes); }
 
   Tensor operator()(const op::MatMul& /*op*/) const {
-    Tensor result(node.dtype, shape);
+    Tensor result(compute_type(node.dtype), shape);
     matmul(result, operands[0], operands[1]);
     return result;
   }
 
   Tensor operator()(const op::Convolution& op) const {
-    Tensor result(node.dtype, shape);
+    Tensor result(compute_type(node.dtype), shape);
     convolve(result, patches(op.window, scalar(0, operands[0].dtype())), operands[1], op.groups);
     return result;
   }

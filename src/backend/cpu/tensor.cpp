@@ -1,6 +1,8 @@
 #include "backend/cpu/tensor.h"
 
 #include <functional>
+#include <map>
+#include <mutex>
 #include <numeric>
 #include <optional>
 
@@ -57,6 +59,20 @@ Tensor Tensor::borrow(DType dtype, Dims shape, const void* data) {
   tensor.shape_ = std::move(shape);
   tensor.data_ = static_cast<std::byte*>(const_cast<void*>(data));
   return tensor;
+}
+
+Tensor Tensor::shared_copy(const Tensor& values, uint64_t stamp) {
+  static std::mutex mutex;
+  static std::map<uint64_t, std::weak_ptr<std::byte[]>> copies;
+  const std::lock_guard lock(mutex);
+  Tensor copy = values;
+  copy.storage_ = copies[stamp].lock();
+  if (copy.storage_ == nullptr) {
+    std::erase_if(copies, [](const auto& entry) { return entry.second.expired(); });
+    copies[stamp] = copy.storage_ = values.clone().storage_;
+  }
+  copy.data_ = copy.storage_.get();
+  return copy;
 }
 
 int64_t Tensor::elements() const { return product(shape_); }

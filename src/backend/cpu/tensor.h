@@ -21,6 +21,9 @@ class Tensor {
   /// Dense values that stay the caller's, and must outlive the tensor and its views.
   static Tensor borrow(DType dtype, Dims shape, const void* data);
 
+  /// A copy of dense values, in the same memory as any other that still exists of the same `stamp`.
+  static Tensor shared_copy(const Tensor& values, uint64_t stamp);
+
   DType dtype() const { return dtype_; }
   const Dims& shape() const { return shape_; }
   /// In elements.

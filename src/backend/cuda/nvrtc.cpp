@@ -159,6 +159,8 @@ std::vector<std::byte> Nvrtc::compile(const std::string& name, const std::string
   check(api_->get_log(program, log.data()));
   if (status != 0) {
     log_debug("the source of {}:\n{}", name, source);
+    if (name == kCustomKernel)
+      throw UserError("{} cannot compile a custom operator's kernel:\n{}", description(), log.data());
     throw InternalError("{} cannot compile {} (TENSORWELD_LOG=debug shows its source):\n{}", description(), name,
                         log.data());
   }

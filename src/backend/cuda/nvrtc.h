@@ -12,6 +12,9 @@ namespace tensorweld::cuda {
 
 constexpr int kOldestCapabilityOfVersion13 = 75;
 
+/// The name of every kernel whose source is the user's.
+constexpr std::string_view kCustomKernel = "tensorweld_custom";
+
 enum class BinaryFormat : uint8_t { Cubin, Ptx };
 
 /// A file that device code can include. Both views end before a zero byte.

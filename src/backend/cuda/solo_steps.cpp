@@ -5,6 +5,7 @@
 
 #include "backend/cuda/emitter.h"
 #include "backend/cuda/lines.h"
+#include "backend/cuda/nvrtc.h"
 #include "backend/cuda/steps.h"
 
 namespace tensorweld::cuda {
@@ -83,11 +84,11 @@ void add_custom(PlanBuilder& plan, Value node) {
   }
   std::string source = formatted(
       "#include \"backend/cuda/kernels/custom.cuh\"\n#line 1 \"{0}\"\n{1}\n\n"
-      "TW_KERNEL({2}, 1) tensorweld_custom({3}) {{\n  tensorweld::follow_previous_kernel();\n  {0}({4});\n}}\n",
+      "TW_KERNEL({2}, 1) {5}({3}) {{\n  tensorweld::follow_previous_kernel();\n  {0}({4});\n}}\n",
       custom.kernel, as_called_functions(custom.source), custom.threads, fmt::join(parameters, ", "),
-      fmt::join(arguments, ", "));
-  step.kernel =
-      plan.program().add_kernel({"tensorweld_custom", std::move(source), {}, custom.threads, custom.shared_bytes});
+      fmt::join(arguments, ", "), kCustomKernel);
+  step.kernel = plan.program().add_kernel(
+      {std::string(kCustomKernel), std::move(source), {}, custom.threads, custom.shared_bytes});
   plan.plan().steps.push_back(std::move(step));
 }
 

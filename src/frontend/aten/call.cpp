@@ -25,6 +25,13 @@ DType promote(DType a, DType b) {
 
 }  // namespace
 
+Call::Call(Builder& builder, const Program& program, Operation operation, DataSizes& data_sizes,
+           std::function<Value(TensorId)> read)
+    : b(builder), data(data_sizes), program_(program), operation_(std::move(operation)), read_(std::move(read)) {
+  for (auto& [name, argument] : operation_.arguments) argument = data.resolve(std::move(argument));
+  for (const TensorId result : operation_.results) shapes_.push_back(data.resolve(type(result).shape));
+}
+
 const Argument& Call::argument(Key key) const {
   static const Argument none;
   const auto& arguments = operation_.arguments;
@@ -66,7 +73,10 @@ std::vector<Value> Call::tensors(Key key) const {
 Value Call::operand(Key key, DType dtype) const {
   if (!has(key)) return nullptr;
   const auto& value = argument(key).value;
-  if (const auto* size = std::get_if<Size>(&value)) return ops::size_as(b, *size, dtype);
+  if (const auto* size = std::get_if<Size>(&value)) {
+    Value origin = data.tensor_of(*size);
+    return origin != nullptr ? b.cast(origin, dtype) : ops::size_as(b, *size, dtype);
+  }
   return is_tensor(key) ? b.cast(tensor(key), dtype) : b.scalar(number(key), dtype);
 }
 
@@ -110,6 +120,29 @@ std::vector<double> Call::numbers(Key key) const {
     values.push_back(size != nullptr ? static_cast<double>(size->value()) : expect<double>(item, key, "numbers"));
   }
   return values;
+}
+
+std::vector<std::variant<Size, double>> Call::scalars(Key key) const {
+  std::vector<std::variant<Size, double>> values;
+  for (const Argument& item : list(key)) {
+    if (const auto* size = std::get_if<Size>(&item.value)) {
+      values.emplace_back(*size);
+    } else {
+      values.emplace_back(expect<double>(item, key, "sizes, and numbers that are known at compile time"));
+    }
+  }
+  return values;
+}
+
+Value Call::fitted(Value x, const Shape& shape) const {
+  for (int i = 1; i <= std::min<int>(x->rank(), std::ssize(shape)); ++i) {
+    const Size& wanted = shape[shape.size() - i];
+    if (x->dim(-i) == 1 || wanted == 1 || !(data.is_from_data(wanted) || data.is_from_data(x->dim(-i)))) continue;
+    b.require(is_equal(wanted, x->dim(-i)),
+              formatted("expected the shape {}, got {}", to_string(shape), to_string(x->shape)));
+    x = b.slice(x, -i, 0, wanted);
+  }
+  return x;
 }
 
 int Call::axis(Key key) const { return ops::axis_index(integer(key), std::max(self()->rank(), 1)); }

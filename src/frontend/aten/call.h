@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <string_view>
 
-#include "frontend/aten/program.h"
+#include "frontend/aten/data_sizes.h"
 #include "ops/formula.h"
 
 namespace tensorweld::aten {
@@ -20,8 +20,8 @@ class Call {
     std::string_view name;
   };
 
-  Call(Builder& builder, const Program& program, const Operation& operation, std::function<Value(TensorId)> read)
-      : b(builder), program_(program), operation_(operation), read_(std::move(read)) {}
+  Call(Builder& builder, const Program& program, Operation operation, DataSizes& data_sizes,
+       std::function<Value(TensorId)> read);
 
   /// Whether the overload has the argument, and it is not None.
   bool has(Key key) const;
@@ -48,6 +48,7 @@ class Call {
   Shape sizes(Key key) const;
   std::vector<int64_t> integers(Key key) const;
   std::vector<double> numbers(Key key) const;
+  std::vector<std::variant<Size, double>> scalars(Key key) const;
   /// An axis of the first argument, counted from the front.
   int axis(Key key) const;
   /// The axes of the first argument that a list names. There are none in a tensor of rank 0.
@@ -61,9 +62,14 @@ class Call {
 
   size_t result_count() const { return operation_.results.size(); }
   DType dtype(size_t result = 0) const { return type(operation_.results.at(result)).dtype; }
-  const Shape& shape(size_t result = 0) const { return type(operation_.results.at(result)).shape; }
+  /// A size that the operation itself finds in the data is open.
+  const Shape& shape(size_t result = 0) const { return shapes_.at(result); }
+  /// `x` with the sizes of `shape`, aligned to the right, where they are 1 in neither and only the data can tell
+  /// whether they agree. A call fails if they do not.
+  Value fitted(Value x, const Shape& shape) const;
 
   Builder& b;
+  DataSizes& data;
 
  private:
   const TensorType& type(TensorId id) const { return program_.tensors.at(static_cast<size_t>(id)); }
@@ -73,7 +79,8 @@ class Call {
   const T& expect(const Argument& argument, Key key, std::string_view wanted) const;
 
   const Program& program_;
-  const Operation& operation_;
+  Operation operation_;
+  std::vector<Shape> shapes_;
   std::function<Value(TensorId)> read_;
 };
 

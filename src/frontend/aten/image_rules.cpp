@@ -4,6 +4,7 @@
 #include "ops/formula.h"
 #include "ops/images.h"
 #include "ops/movement.h"
+#include "ops/resampling.h"
 
 namespace tensorweld::aten {
 namespace {
@@ -106,7 +107,37 @@ Value adaptive_average_pool(Call& c) {
 
 template <int kSpatial>
 Values adaptive_max_pool(Call& c) {
-  return {as_result(c, ops::adaptive_max_pool(c.b, image(c, kSpatial), result_sizes(c, kSpatial)))};
+  Value x = image(c, kSpatial);
+  const Shape sizes = result_sizes(c, kSpatial);
+  const auto flat = [&](Value y) {
+    return ops::reshape_axes(c.b, y, 1, 1 + kSpatial, {element_count(std::span(y->shape).subspan(1, kSpatial))});
+  };
+  // Pooling each pixel's place in sorted order tells where the maximum is.
+  Value order = c.b.sort(flat(x), 1, true, flat(x)->dim(1));
+  Value negated_places = c.b.broadcast(-ops::Formula(c.b, ops::positions(c.b, order->shape, 1)), order->shape);
+  Value merits = ops::scatter_elements(c.b, order, 1, order, negated_places, OutOfRange::Clamp, std::nullopt);
+  const ops::Formula best(c.b, ops::adaptive_max_pool(c.b, c.b.reshape(merits, x->shape), sizes));
+  Value indices = c.b.reshape(ops::gather_elements(c.b, order, 1, flat(-best), OutOfRange::Clamp), best->shape);
+  return {as_result(c, ops::adaptive_max_pool(c.b, x, sizes)), as_result(c, indices)};
+}
+
+Value max_pool_gradient(Call& c) {
+  const auto planes = [&](Value x) {
+    return ops::reshape_axes(c.b, x, x->rank() - 2, x->rank(), {x->dim(-2) * x->dim(-1)});
+  };
+  Value zeros = planes(c.b.full(c.shape(), false, c.dtype()));
+  return c.b.reshape(ops::scatter_elements(c.b, zeros, -1, planes(c.tensor("indices")), planes(c.self()),
+                                           OutOfRange::Error, Reduction::Sum),
+                     c.shape());
+}
+
+Value grid_sample(Call& c) {
+  constexpr std::array kInterpolations = {Interpolation::Linear, Interpolation::Nearest, Interpolation::Cubic};
+  const bool aligned = c.flag("align_corners");
+  const std::array outsides = {ops::Outside::Zeros, ops::Outside::Border,
+                               aligned ? ops::Outside::ReflectCentres : ops::Outside::Reflect};
+  return ops::grid_sample(c.b, c.self(), c.tensor("grid"), kInterpolations.at(c.integer("interpolation_mode")),
+                          outsides.at(c.integer("padding_mode")), aligned);
 }
 
 template <Interpolation kInterpolation, Sampling kSampling>
@@ -138,6 +169,7 @@ constexpr Rule kRules[] = {
     {"max_pool1d_with_indices", max_pool_with_indices<1>},
     {"max_pool2d_with_indices", max_pool_with_indices<2>},
     {"max_pool3d_with_indices", max_pool_with_indices<3>},
+    {"max_pool2d_with_indices_backward", max_pool_gradient},
     {"avg_pool1d", average_pool<1>},
     {"avg_pool2d", average_pool<2>},
     {"avg_pool3d", average_pool<3>},
@@ -148,6 +180,7 @@ constexpr Rule kRules[] = {
     {"adaptive_max_pool2d", adaptive_max_pool<2>},
     {"adaptive_max_pool3d", adaptive_max_pool<3>},
 
+    {"grid_sampler grid_sampler_2d grid_sampler_3d", grid_sample},
     {"upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec",
      resize<Interpolation::Nearest, Sampling::Starts>},
     {"_upsample_nearest_exact1d.vec _upsample_nearest_exact2d.vec _upsample_nearest_exact3d.vec",

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "frontend/aten/rules.h"
 #include "ops/movement.h"
+#include "ops/selection.h"
 #include "ops/statistics.h"
 
 namespace tensorweld::aten {
@@ -21,9 +22,20 @@ struct Subscript {
   Values indices;
 };
 
+/// One for each axis up to the last that is indexed. A mask stands for the coordinates of what it picks.
+Values integer_indices(Call& c) {
+  Values indices;
+  for (Value index : c.tensors("indices")) {
+    const bool is_mask = index != nullptr && (index->dtype == DType::Bool || index->dtype == DType::UInt8);
+    if (is_mask && index->rank() == 0) throw UserError("expected a mask with at least one axis");
+    std::ranges::copy(is_mask ? ops::nonzero_coordinates(c.b, index) : Values{index}, std::back_inserter(indices));
+  }
+  return indices;
+}
+
 Subscript subscript(Call& c) {
   Value x = c.self();
-  const Values given = c.tensors("indices");
+  const Values given = integer_indices(c);
   Subscript result{};
   std::vector<int> indexed;
   std::vector<int> others;
@@ -32,9 +44,6 @@ Subscript subscript(Call& c) {
     Value index = axis < std::ssize(given) ? given[axis] : nullptr;
     (index != nullptr ? indexed : others).push_back(axis);
     if (index == nullptr) continue;
-    if (index->dtype == DType::Bool || index->dtype == DType::UInt8) {
-      throw UserError("a mask selects a number of elements that depends on the data");
-    }
     result.indices.push_back(ops::wrap_negative(c.b, index, x->dim(axis)));
     if (shape.size() < index->shape.size()) shape.insert(shape.begin(), index->shape.size() - shape.size(), 1);
     for (int i = 1; i <= index->rank(); ++i) {
@@ -42,7 +51,7 @@ Subscript subscript(Call& c) {
     }
   }
   if (indexed.empty()) throw UserError("expected at least one index");
-  for (Value& index : result.indices) index = c.b.broadcast(index, shape);
+  for (Value& index : result.indices) index = c.b.broadcast(c.fitted(index, shape), shape);
   // Indices that slices separate put their axes first.
   result.axis = indexed.back() - indexed.front() + 1 == std::ssize(indexed) ? indexed.front() : 0;
   result.order = others;
@@ -76,7 +85,7 @@ Value index_put(Call& c) {
   Value x = c.b.transpose(c.self(), order);
   const Shape shape = c.b.gather(x, axis, indices, kChecked)->shape;
   const int surplus = values->rank() - static_cast<int>(shape.size());
-  values = c.b.broadcast(ops::remove_axes(c.b, values, ops::axis_range(0, surplus)), shape);
+  values = c.b.broadcast(c.fitted(ops::remove_axes(c.b, values, ops::axis_range(0, surplus)), shape), shape);
   const auto combine = c.flag("accumulate") ? std::optional(c.accumulation()) : std::nullopt;
   return c.b.transpose(c.b.scatter(x, axis, indices, values, kChecked, combine), ops::inverse_order(order));
 }

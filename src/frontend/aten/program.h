@@ -37,6 +37,12 @@ struct Operation {
   bool views = false;   ///< Its results may share memory with its first argument.
 };
 
+/// A branch, or the condition or the body of a loop. An operation names it by its index in Program::blocks.
+struct Block {
+  std::vector<size_t> operations;  ///< Indices into Program::operations. They run nowhere else.
+  std::vector<TensorId> parameters, results;
+};
+
 /// A tensor that enters the program.
 struct Source {
   enum class Kind : uint8_t {
@@ -61,6 +67,7 @@ struct Program {
   std::vector<TensorType> tensors;
   std::vector<Source> sources;
   std::vector<Operation> operations;
+  std::vector<Block> blocks;
   std::vector<Output> outputs;
   /// In a functionalised program: a source, and the tensor that replaces its contents.
   std::vector<std::pair<TensorId, TensorId>> mutations;

@@ -75,8 +75,7 @@ Values sorted(Call& c, bool descending) {
   Value x = lines(c, c.self()->dtype);
   const int axis = line_axis(c);
   const Size count = c.shape().empty() ? 1 : c.shape()[axis];
-  Value indices = count == 1 && descending ? ops::arg_extreme(c.b, Max, x, axis)
-                                           : c.b.sort(x, axis, descending, count);
+  Value indices = count == 1 && descending ? ops::arg_extreme(c.b, Max, x, axis) : c.b.sort(x, axis, descending, count);
   return {c.b.reshape(ops::gather_elements(c.b, x, axis, indices, OutOfRange::Clamp), c.shape()),
           c.b.reshape(indices, c.shape())};
 }
@@ -88,11 +87,20 @@ Value insertion_points(Call& c, Call::Key bounds) {
 }
 
 Value histogram(Call& c) {
-  const double low = c.number("min");
-  const double high = c.number("max");
-  if (low >= high) throw UserError("expected min below max, got {} and {}", low, high);
+  if (c.number("min") > c.number("max"))
+    throw UserError("expected min below max, got {} and {}", c.number("min"), c.number("max"));
   const auto bins = static_cast<double>(c.integer("bins"));
   const ops::Formula x(c.b, lines(c, c.dtype() == DType::Float64 ? DType::Float64 : DType::Float32));
+  ops::Formula low = c.formula("min", x->dtype);
+  ops::Formula high = c.formula("max", x->dtype);
+  if (c.number("min") == c.number("max")) {
+    // Then the data give the range, which grows by one on each side if it is empty.
+    low = {c.b, c.b.reduce(Min, x, {0})};
+    high = {c.b, c.b.reduce(Max, x, {0})};
+    const ops::Formula margin = low.equals(high).to(x->dtype);
+    low = low - margin;
+    high = high + margin;
+  }
   const ops::Formula inside = ~(x.below(low) | x.above(high) | x.is_nan());
   const ops::Formula bin = ((x - low) * bins / (high - low)).where(inside, 0).to(DType::Int64);
   return finish(c, c.b.scatter(c.b.full(c.shape(), false, DType::Int64), 0, {bin}, inside.to(DType::Int64),

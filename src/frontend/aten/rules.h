@@ -26,5 +26,6 @@ std::span<const Rule> indexing_rules();
 std::span<const Rule> reduction_rules();
 std::span<const Rule> layer_rules();
 std::span<const Rule> image_rules();
+std::span<const Rule> selection_rules();
 
 }  // namespace tensorweld::aten

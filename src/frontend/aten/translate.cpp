@@ -20,8 +20,8 @@ std::string functional_name(std::string name) {
 const Rule* find_rule(std::string_view name) {
   static const auto rules = [] {
     std::unordered_map<std::string_view, const Rule*> by_name;
-    for (const auto& group :
-         {elementwise_rules(), view_rules(), indexing_rules(), reduction_rules(), layer_rules(), image_rules()}) {
+    for (const auto& group : {elementwise_rules(), view_rules(), indexing_rules(), reduction_rules(), layer_rules(),
+                              image_rules(), selection_rules()}) {
       for (const Rule& rule : group) {
         for (size_t start = 0; start < rule.names.size();) {
           const size_t end = std::min(rule.names.find(' ', start), rule.names.size());
@@ -48,7 +48,7 @@ std::optional<size_t> subject_of(const Operation& operation) {
 /// Follows writes in place. Each gives its tensor a new value, and makes whatever may share its memory stale.
 class Translator {
  public:
-  explicit Translator(const Program& program) : program_(program), tensors_(program.tensors.size()) {}
+  explicit Translator(const Program& program) : program_(program), tensors_(program.tensors.size()), sizes_(program) {}
 
   Translation run() && {
     trace_memory();
@@ -58,7 +58,13 @@ class Translator {
     for (const Source& source : program_.sources) {
       if (source.kind == Source::Kind::Input) read(source.tensor);
     }
-    for (const Operation& operation : program_.operations) translate(operation);
+    std::vector<bool> is_in_block(program_.operations.size());
+    for (const Block& block : program_.blocks) {
+      for (const size_t index : block.operations) is_in_block.at(index) = true;
+    }
+    for (size_t i = 0; i < is_in_block.size(); ++i) {
+      if (!is_in_block[i]) translate(program_.operations[i]);
+    }
     b_.set_layer({});
     for (const Output& output : program_.outputs) {
       result_.graph.add_output(output.name, b_.transpose(read(output.tensor), output.order));
@@ -127,22 +133,38 @@ class Translator {
   }
 
   /// Also stands in for a refused result, so that one pass finds every refusal.
-  Value zeros(TensorId id) { return b_.full(type(id).shape, false, type(id).dtype); }
+  Value zeros(TensorId id) { return b_.full(sizes_.resolve(type(id).shape), false, type(id).dtype); }
 
   void refuse(const Operation& operation, std::string reason) {
     result_.refusals.push_back({static_cast<size_t>(&operation - program_.operations.data()), std::move(reason)});
   }
 
   Values apply(const Operation& operation) {
+    if (operation.name == "tensorweld.read_size") {
+      const auto& arguments = operation.arguments;
+      sizes_.read(b_, sizes_.resolve(std::get<Size>(arguments.at(1).second.value)),
+                  read(std::get<TensorId>(arguments.at(0).second.value)));
+      return {};
+    }
+    const bool is_control = operation.name == "tensorweld.if" || operation.name == "tensorweld.while";
     const Rule* rule = find_rule(operation.name);
-    if (rule == nullptr) throw UserError("it is not supported");
-    Call call(b_, program_, operation, [this](TensorId id) { return read(id); });
+    if (rule == nullptr && !is_control) throw UserError("it is not supported");
+    Call call(b_, program_, operation, sizes_, [this](TensorId id) { return read(id); });
     Values values;
-    if (std::ranges::all_of(operation.results, [&](TensorId id) { return element_count(type(id).shape) == 0; })) {
+    const auto is_empty = [&](TensorId id) {
+      return element_count(type(id).shape) == 0 &&
+             std::ranges::none_of(sizes_.resolve(type(id).shape),
+                                  [&](const Size& size) { return sizes_.is_open(size); });
+    };
+    if (!operation.results.empty() && std::ranges::all_of(operation.results, is_empty)) {
       for (const TensorId id : operation.results) values.push_back(zeros(id));
       return values;
     }
-    values = rule->one != nullptr ? Values{rule->one(call)} : rule->several(call);
+    if (is_control) {
+      values = operation.name == "tensorweld.if" ? branch(call) : loop(call);
+    } else {
+      values = rule->one != nullptr ? Values{rule->one(call)} : rule->several(call);
+    }
     for (size_t i = 0; i < values.size(); ++i) {
       if (operation.writes) values[i] = b_.cast(values[i], call.dtype());
       values[i] = conform(values[i], type(operation.results.at(i)));
@@ -150,14 +172,60 @@ class Translator {
     return values;
   }
 
+  Values branch(Call& call) {
+    call.tensors("operands");  // Sources must enter outside the branches.
+    return b_.branch(
+        call.tensor("condition"), [&] { return run_block(call.integer("then"), {}); },
+        [&] { return run_block(call.integer("otherwise"), {}); });
+  }
+
+  Values loop(Call& call) {
+    call.tensors("operands");
+    const auto goes_on = [&](const Values& carried) { return run_block(call.integer("condition"), carried).at(0); };
+    const Values initial = call.tensors("carried");
+    return b_.loop(std::nullopt, goes_on(initial), initial, [&](Value /*index*/, const Values& carried) {
+      Values next = run_block(call.integer("body"), carried);
+      return Builder::Iteration{goes_on(next), next};
+    });
+  }
+
+  Values run_block(int64_t index, const Values& arguments) {
+    const Block& block = program_.blocks.at(index);
+    const DataSizes outer_sizes = sizes_;
+    for (size_t i = 0; i < arguments.size(); ++i) tensor(block.parameters.at(i)).value = arguments[i];
+    std::set<size_t> own;
+    for (const size_t place : block.operations) {
+      const Operation& operation = program_.operations[place];
+      if (const auto subject = subject_of(operation);
+          operation.writes && subject && !own.contains(tensors_[*subject].memory)) {
+        throw UserError("a branch or a loop writes to a tensor from outside it");
+      }
+      translate(operation);
+      for (const TensorId result : operation.results) own.insert(index_of(result));
+    }
+    Values results;
+    for (const TensorId result : block.results) results.push_back(read(result));
+    sizes_ = outer_sizes;
+    return results;
+  }
+
   /// Checks a result against PyTorch's type for it, and adopts PyTorch's way of writing its symbolic sizes.
   Value conform(Value value, const TensorType& expected) {
-    const auto agree = [](const Size& a, const Size& b) { return a.typical() == b.typical(); };
+    const auto agree = [&](const Size& ours, const Size& theirs) {
+      return sizes_.is_from_data(ours) || sizes_.is_from_data(theirs) || ours.typical() == theirs.typical();
+    };
     if (value->dtype != expected.dtype || !std::ranges::equal(value->shape, expected.shape, agree)) {
       throw UserError("PyTorch gives {}{} where tensorweld gives {}{}", expected.dtype, to_string(expected.shape),
                       value->dtype, to_string(value->shape));
     }
-    for (int axis = 0; axis < value->rank(); ++axis) value = b_.slice(value, axis, 0, expected.shape[axis]);
+    for (int axis = 0; axis < value->rank(); ++axis) {
+      if (sizes_.is_from_data(value->dim(axis)) || sizes_.is_from_data(expected.shape[axis])) {
+        sizes_.match(b_, sizes_.resolve(expected.shape[axis]), value->dim(axis));
+      }
+      const Size size = sizes_.resolve(expected.shape[axis]);
+      if (sizes_.is_open(size)) throw UserError("the size of its result depends on the data");
+      value = b_.slice(value, axis, 0, size);
+    }
     return value;
   }
 
@@ -169,6 +237,8 @@ class Translator {
     } catch (const UserError& error) {
       refuse(operation, error.what());
       for (const TensorId id : operation.results) values.push_back(zeros(id));
+      // What follows is not at fault for using the sizes that it would have given.
+      for (Value value : values) sizes_.note_known(value->shape);
     }
     if (const std::optional<size_t> subject = subject_of(operation)) {
       // Even a tensor that is overwritten whole must have its port.
@@ -201,6 +271,7 @@ class Translator {
 
   const Program& program_;
   std::vector<Tensor> tensors_;
+  DataSizes sizes_;
   Translation result_;
   Builder b_{result_.graph};
 };

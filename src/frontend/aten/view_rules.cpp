@@ -28,7 +28,7 @@ Value arange(Call& c) {
 
 /// A position on an axis of `size`, where a negative one counts from the end.
 Size position(const Size& index, const Size& size) {
-  if (index.min() < 0 && index.max() > 0) throw UserError("cannot tell whether the index {} is negative", index);
+  if (index.min() < 0 && index.max() > 0) return index + is_less(index, 0) * size;
   return index.min() < 0 ? index + size : index;
 }
 
@@ -39,11 +39,35 @@ Size slice_start(Call& c) {
 
 Value slice(Call& c) {
   const int axis = c.axis("dim");
-  const Size& count = c.shape()[axis];
-  return c.b.slice(c.self(), axis, count == 0 ? 0 : slice_start(c), count, c.has("step") ? c.integer("step") : 1);
+  const int64_t step = c.has("step") ? c.integer("step") : 1;
+  Size count = c.shape()[axis];
+  if (c.data.is_open(count)) {
+    const Size& size = c.self()->dim(axis);
+    const bool has_end = c.has("end") && c.size("end").min() < Size::kUnbounded;
+    count = ceil_div(max((has_end ? min(position(c.size("end"), size), size) : size) - slice_start(c), 0), step);
+  } else if (c.data.is_from_data(c.self()->dim(axis)) || c.data.is_from_data(slice_start(c) + count)) {
+    const Size last = slice_start(c) + (count - 1) * step;
+    c.b.require(max(is_equal(count, 0), is_less(last, c.self()->dim(axis))), "a slice is out of range");
+  }
+  return c.b.slice(c.self(), axis, count == 0 ? 0 : slice_start(c), count, step);
 }
 
-Size selected(Call& c) { return position(c.size("index"), c.self()->dim(c.axis("dim"))); }
+Size selected(Call& c) {
+  const Size& size = c.self()->dim(c.axis("dim"));
+  Size index = position(c.size("index"), size);
+  if (c.data.is_from_data(index) || c.data.is_from_data(size)) {
+    c.b.require(min(is_less(-1, index), is_less(index, size)), "an index is out of range");
+  }
+  return index;
+}
+
+Value select(Call& c) {
+  const int axis = c.axis("dim");
+  if (Value index = c.data.tensor_of(c.size("index"))) {
+    return c.b.gather(c.self(), axis, {ops::wrap_negative(c.b, index, c.self()->dim(axis))}, OutOfRange::Error);
+  }
+  return c.b.reshape(c.b.slice(c.self(), axis, selected(c), 1), c.shape());
+}
 
 Values split(Call& c) {
   const int axis = c.axis("dim");
@@ -210,8 +234,7 @@ constexpr Rule kRules[] = {
      [](Call& c) { return c.shape().empty() ? c.self() : ops::move_axis(c.b, c.self(), c.axis(1), c.axis(2)); }},
 
     {"slice.Tensor slice_copy.Tensor narrow", slice},
-    {"select.int select_copy.int",
-     [](Call& c) { return c.b.reshape(c.b.slice(c.self(), c.axis("dim"), selected(c), 1), c.shape()); }},
+    {"select.int select_copy.int", select},
     {"slice_scatter",
      [](Call& c) {
        return ops::replace_slice(c.b, c.self(), c.operand("src", c.dtype()), c.axis("dim"), slice_start(c),

@@ -35,7 +35,9 @@ Results scattered(const Call& c, Value updates, const Scatter& scatter) {
   const size_t choice = c.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
   if (choice == 0) return c.like(0, scatter(c[0], updates, std::nullopt));
   if (choice < 5) return scatter(c[0], updates, static_cast<Reduction>(choice - 1));
-  const DType dtype = c[0]->dtype, wide = is_float(dtype) ? DType::Float64 : is_unsigned(dtype) ? DType::UInt64 : DType::Int64;
+  const DType dtype = c[0]->dtype, wide = is_float(dtype)      ? DType::Float64
+                                          : is_unsigned(dtype) ? DType::UInt64
+                                                               : DType::Int64;
   const Formula total(c.b, scatter(c.b.cast(c[0], wide), c.b.cast(updates, wide), Reduction::Sum));
   Value count = scatter(c.b.full(c[0]->shape, true, wide), c.b.full(updates->shape, true, wide), Reduction::Sum);
   return total.apply(is_float(dtype) ? Function::Div : Function::FloorDiv, count).to(dtype);

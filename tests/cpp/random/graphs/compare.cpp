@@ -196,6 +196,7 @@ bool rounds(const Node& node) {
     return reduction != Reduction::Min && reduction != Reduction::Max;
   };
   if (const auto* reduce = node.as<op::Reduce>()) return accumulates(reduce->reduction);
+  if (const auto* scan = node.as<op::Scan>()) return accumulates(scan->reduction);
   if (const auto* pool = node.as<op::WindowReduce>()) return accumulates(pool->reduction);
   if (const auto* scatter = node.as<op::Scatter>()) return scatter->combine && accumulates(*scatter->combine);
   return node.is<op::MatMul, op::Convolution, op::Softmax, op::Normalize, op::Moments, op::Attention>();

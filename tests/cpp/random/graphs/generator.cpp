@@ -309,6 +309,14 @@ Value Generator::reduce(Value x) {
   return b_.reduce(any_reduction(x->dtype), x, axes);
 }
 
+Value Generator::scan_or_sort(Value x) {
+  if (x->rank() == 0) return x;
+  const int axis = any_axis(x);
+  if (!is_exact(x) || chance(50)) return b_.scan(any_reduction(x->dtype), x, axis);
+  const Size& length = x->dim(axis);
+  return b_.sort(x, axis, chance(50), pick<Size>({length, length, min(length, pick({1, 3, 20, 300}))}));
+}
+
 Value Generator::pool(Value x) {
   x = with_rank(x, between(3, 4));
   const Window window = any_window(x);
@@ -336,6 +344,7 @@ Value Generator::step(Value x) {
                        &G::gather,
                        &G::scatter,
                        &G::reduce,
+                       &G::scan_or_sort,
                        &G::pool,
                        &G::product,
                        &G::product,

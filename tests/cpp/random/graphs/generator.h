@@ -59,6 +59,7 @@ class Generator {
   Value gather(Value x);
   Value scatter(Value x);
   Value reduce(Value x);
+  Value scan_or_sort(Value x);
   Value pool(Value x);
 
   // Steps of several: layers.cpp

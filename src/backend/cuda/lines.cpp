@@ -15,9 +15,9 @@ Lines Lines::along(const Shape& shape, int axis) {
 void Lines::describe(KernelWriter& kernel, Problem& problem) const {
   kernel.reach(rows * length);
   problem.constant("kThreads", kLineThreads);
-  add_getter(kernel, problem, "rows", rows);
-  add_getter(kernel, problem, "length", length);
-  add_getter(kernel, problem, "stride", stride);
+  kernel.add_size(problem, "rows", rows);
+  kernel.add_size(problem, "length", length);
+  kernel.add_size(problem, "stride", stride);
 }
 
 std::string line_reader(KernelWriter& kernel, Value x, int axis, DType dtype, int width) {
@@ -30,13 +30,8 @@ std::string line_reader(KernelWriter& kernel, Value x, int axis, DType dtype, in
   return code.to_struct("Input", {}, result);
 }
 
-void add_getter(KernelWriter& kernel, Problem& problem, std::string_view name, const Size& size) {
-  problem.add(formatted("TW_INLINE Index {}() const {{ return {}; }}", name, kernel.size(size)));
-}
-
-void add_getter(KernelWriter& kernel, Problem& problem, std::string_view name, Buffer buffer, DType dtype) {
-  problem.add(
-      formatted("TW_INLINE {}* {}() const {{ return {}; }}", device_type(dtype), name, kernel.pointer(buffer, dtype)));
+void add_pointer(KernelWriter& kernel, Problem& problem, std::string_view name, Buffer buffer, DType dtype) {
+  problem.getter(formatted("{}*", device_type(dtype)), name, kernel.pointer(buffer, dtype));
 }
 
 int power_of_two_within(int64_t count, int64_t least, int64_t most) {

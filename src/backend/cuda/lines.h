@@ -21,15 +21,14 @@ struct Lines {
 /// The accessor Input, which gives vectors of `dtype` from x's lines along `axis`.
 std::string line_reader(KernelWriter& kernel, Value x, int axis, DType dtype, int width = 1);
 
-/// Adds a member function that gives a size or a pointer.
-void add_getter(KernelWriter& kernel, Problem& problem, std::string_view name, const Size& size);
-void add_getter(KernelWriter& kernel, Problem& problem, std::string_view name, Buffer buffer, DType dtype);
+/// Adds a member function that gives a pointer.
+void add_pointer(KernelWriter& kernel, Problem& problem, std::string_view name, Buffer buffer, DType dtype);
 
 /// The least power of two that is at least `count`, kept within `least` and `most`.
 int power_of_two_within(int64_t count, int64_t least, int64_t most);
 
 /// Replaces the contiguous lines of uint32 in `counts` by their running sums.
-void add_running_counts(PlanBuilder& plan, const Group& group, const Lines& lines, Buffer counts);
+void add_running_counts(PlanBuilder& plan, const Group& group, const Lines& lines, Buffer counts, const Size& serves);
 
 void add_scan(PlanBuilder& plan, const Group& group);
 void add_sort(PlanBuilder& plan, const Group& group);

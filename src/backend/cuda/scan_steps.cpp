@@ -15,6 +15,7 @@ struct Scanned {
   Buffer output;
   /// Writes the accessor Input, for vectors of the given width.
   std::function<std::string(KernelWriter&, int)> reader;
+  Size serves = 1;
 };
 
 Problem problem_of(KernelWriter& kernel, const Scanned& scan, int width) {
@@ -27,9 +28,9 @@ Problem problem_of(KernelWriter& kernel, const Scanned& scan, int width) {
   Problem problem;
   problem.add(formatted("using Element = {};\nusing Total = {};\nusing Combine = {};", device_type(scan.dtype),
                         device_type(total), combiner_of(scan.reduction)));
-  problem.add(formatted("TW_INLINE Total identity() const {{ return {}; }}", literal_code(total, identity)));
+  problem.getter("Total", "identity", literal_code(total, identity));
   scan.lines.describe(kernel, problem);
-  add_getter(kernel, problem, "output", scan.output, scan.dtype);
+  add_pointer(kernel, problem, "output", scan.output, scan.dtype);
   problem.add(scan.reader(kernel, width));
   kernel.include("scan");
   return problem;
@@ -42,8 +43,8 @@ Buffer cleared_posts(PlanBuilder& plan, const Group& group, const Size& words) {
   kernel.include("scan");
   Problem problem;
   problem.constant("kThreads", kLineThreads);
-  add_getter(kernel, problem, "words", words);
-  add_getter(kernel, problem, "posts", posts, DType::UInt64);
+  kernel.add_size(problem, "words", words);
+  add_pointer(kernel, problem, "posts", posts, DType::UInt64);
   kernel.finish("clear", formatted("  clear_posts({}{{arguments}});\n", kernel.add_problem(problem)),
                 {ceil_div(words, kLineThreads), kLineThreads});
   return posts;
@@ -73,11 +74,14 @@ void add_row_scan(PlanBuilder& plan, const Group& group, const Scanned& scan, bo
   problem.constant("kChained", chained);
   if (chained) {
     const Size words = rows * (tiles + floor_div(tiles, kLineThreads)) * (total_bytes == 8 ? 2 : 1);
-    add_getter(kernel, problem, "posts", cleared_posts(plan, group, words), DType::UInt64);
+    add_pointer(kernel, problem, "posts", cleared_posts(plan, group, words), DType::UInt64);
   }
   const Size blocks = chained ? rows * tiles : scan.lines.unless_empty(ceil_div(rows, kLineThreads / lanes));
   kernel.finish("scan", formatted("  scan_rows({}{{arguments}});\n", kernel.add_problem(problem)),
-                {blocks, kLineThreads, kLineThreads / kWarp * total_bytes});
+                {.blocks = blocks,
+                 .threads = kLineThreads,
+                 .shared_bytes = kLineThreads / kWarp * total_bytes,
+                 .serves = scan.serves});
 }
 
 void add_column_scan(PlanBuilder& plan, const Group& group, const Scanned& scan) {
@@ -97,7 +101,7 @@ void add_column_scan(PlanBuilder& plan, const Group& group, const Scanned& scan)
 
 }  // namespace
 
-void add_running_counts(PlanBuilder& plan, const Group& group, const Lines& lines, Buffer counts) {
+void add_running_counts(PlanBuilder& plan, const Group& group, const Lines& lines, Buffer counts, const Size& serves) {
   const auto reader = [&](KernelWriter& kernel, int width) {
     AccessorCode code(kernel);
     const Size row = code.coordinate(lines.rows);
@@ -107,7 +111,7 @@ void add_running_counts(PlanBuilder& plan, const Group& group, const Lines& line
     const std::string result = code.load(vector_type(DType::UInt32, width), load, AccessorCode::Call::Fetch);
     return code.to_struct("Input", {}, result);
   };
-  add_row_scan(plan, group, {lines, Reduction::Sum, DType::UInt32, counts, reader}, false);
+  add_row_scan(plan, group, {lines, Reduction::Sum, DType::UInt32, counts, reader, serves}, false);
 }
 
 void add_scan(PlanBuilder& plan, const Group& group) {

@@ -23,16 +23,15 @@ void add_suppress(PlanBuilder& plan, const Group& group) {
   Problem problem;
   problem.constant("kThreads", kThreads);
   problem.constant("kSharedBytes", kSharedBytes);
-  add_getter(kernel, problem, "length", boxes->dim(1));
-  add_getter(kernel, problem, "most", node->dim(1));
-  add_getter(kernel, problem, "output", plan.storage(node).buffer, DType::Int64);
-  add_getter(kernel, problem, "kept_boxes", plan.temporary(node->elements() * 16), DType::Float32);
-  add_getter(kernel, problem, "kept_labels", plan.temporary(node->elements() * 4), DType::Int32);
+  kernel.add_size(problem, "length", boxes->dim(1));
+  kernel.add_size(problem, "most", node->dim(1));
+  add_pointer(kernel, problem, "output", plan.storage(node).buffer, DType::Int64);
+  add_pointer(kernel, problem, "kept_boxes", plan.temporary(node->elements() * 16), DType::Float32);
+  add_pointer(kernel, problem, "kept_labels", plan.temporary(node->elements() * 4), DType::Int32);
   problem.add(Reader(kernel, boxes, boxes->shape, 4).to_struct("Boxes", DType::Float32));
   problem.add(Reader(kernel, node->inputs[1], node->inputs[1]->shape, 1).to_struct("Labels", DType::Int32));
   problem.add(Reader(kernel, node->inputs[2], {1}, 1).to_struct("Threshold", DType::Float32));
-  kernel.finish("suppress",
-                formatted("  const {0} p{{arguments}};\n  Suppressor<{0}>(p).run();\n", kernel.add_problem(problem)),
+  kernel.finish("suppress", kernel.run("Suppressor", problem),
                 {node->dim(0) * min(node->dim(1), 1), kThreads, kSharedBytes});
 }
 
@@ -63,6 +62,7 @@ std::string as_called_functions(std::string source) {
 void add_custom(PlanBuilder& plan, Value node) {
   const op::Custom& custom = *node->as<op::Custom>();
   Step step{.grid = custom.grid, .summary = {"custom", custom.kernel, {node->layer}}};
+  step.grid[1] *= plan.variant().serves;
   std::vector<std::string> parameters;
   std::vector<std::string> arguments;
   const auto pass = [&](Argument argument) {

@@ -32,7 +32,7 @@ class SortWriter {
     const int usual = power_of_two_within(count_.typical(), shortest, longest);
     int covered = 0;
     for (const int run : {usual, power_of_two_within(count_.max(), usual, longest)}) {
-      const Size applies = is_less(covered, count_) * is_less(count_, run + 1);
+      const Size applies = is_within(count_, covered, run);
       if (run > covered && applies != 0) add_network(run, applies);
       covered = run;
     }
@@ -56,8 +56,8 @@ class SortWriter {
       problem.add(line_reader(kernel, x_, options_.axis, dtype_));
     }
     if (writes_result) {
-      add_getter(kernel, problem, "count", count_);
-      add_getter(kernel, problem, "output", plan_.storage(group_.anchor).buffer, DType::Int64);
+      kernel.add_size(problem, "count", count_);
+      add_pointer(kernel, problem, "output", plan_.storage(group_.anchor).buffer, DType::Int64);
     }
     return problem;
   }
@@ -94,19 +94,18 @@ class SortWriter {
       problem.constant("kParts", parts);
       problem.constant("kIsOneRun", is_one_run);
       problem.constant("kReadsRuns", earlier ? runs : 0);
-      if (earlier) add_getter(kernel, problem, "runs_in", *earlier, DType::UInt8);
+      if (earlier) add_pointer(kernel, problem, "runs_in", *earlier, DType::UInt8);
       if (parts > 1) {
         earlier = plan_.temporary(applies * lines_.rows * parts * run * entry_bytes());
-        add_getter(kernel, problem, "runs_out", *earlier, DType::UInt8);
+        add_pointer(kernel, problem, "runs_out", *earlier, DType::UInt8);
       }
       const int entries = kLineThreads * items;
       const int shared_bytes =
           std::max(lanes * teams > kWarp ? entries * entry_bytes() : 0, (entries + entries / kWarp) * 4);
       const Size blocks = ceil_div(lines_.rows, kLineThreads / (lanes * teams)) * parts;
-      kernel.finish(
-          "sort",
-          formatted("  const {0} p{{arguments}};\n  NetworkSorter<{0}>(p).run();\n", kernel.add_problem(problem)),
-          {applies * blocks, kLineThreads, shared_bytes}, formatted("runs of {}", run));
+      kernel.finish("sort", kernel.run("NetworkSorter", problem),
+                    {.blocks = blocks, .threads = kLineThreads, .shared_bytes = shared_bytes, .serves = applies},
+                    formatted("runs of {}", run));
       runs = parts;
     } while (runs > 1);
   }
@@ -119,46 +118,49 @@ class SortWriter {
                                     : DType::UInt8;
     const int items = power_of_two_within(x_->elements().typical() / enough_threads(), 4, most_items());
     const Size tiles = ceil_div(lines_.length, kDigits * items);
-    const Size rows = applies * lines_.rows;
+    const Size blocks = lines_.rows * tiles;
+    const Size entries = applies * x_->elements();
     struct Entries {
       Buffer keys, positions;
     } from, to;
     for (int pass = 0; pass < passes; ++pass, from = to) {
       const bool is_last = pass + 1 == passes;
-      const Buffer counts = plan_.temporary(rows * kDigits * tiles * 4);
+      const Buffer counts = plan_.temporary(applies * blocks * kDigits * 4);
       const auto start_pass = [&](KernelWriter& kernel, bool writes_result) {
         kernel.include("sort_radix");
         kernel.reach(lines_.rows * kDigits * tiles);
         Problem problem = start(kernel, pass == 0, writes_result);
         problem.add(formatted("using Key = {};", device_type(key)));
         // An argument, so that passes share their kernels.
-        problem.add(formatted("TW_INLINE int shift() const {{ return {}; }}", kernel.size_argument(8 * pass)));
+        problem.getter("int", "shift", kernel.size_argument(8 * pass));
         problem.constant("kItems", items);
         problem.constant("kIsFirst", pass == 0);
         problem.constant("kIsLast", writes_result);
-        add_getter(kernel, problem, "counts", counts, DType::UInt32);
-        if (pass > 0) add_getter(kernel, problem, "keys_in", from.keys, key);
+        add_pointer(kernel, problem, "counts", counts, DType::UInt32);
+        if (pass > 0) add_pointer(kernel, problem, "keys_in", from.keys, key);
         return problem;
       };
 
       KernelWriter counter(plan_);
       counter.finish("tally",
                      formatted("  count_digits({}{{arguments}});\n", counter.add_problem(start_pass(counter, false))),
-                     {rows * tiles, kDigits, kDigits * 4});
-      add_running_counts(plan_, group_, {rows * kDigits, tiles}, counts);
+                     {.blocks = blocks, .threads = kDigits, .shared_bytes = kDigits * 4, .serves = applies});
+      add_running_counts(plan_, group_, {lines_.rows * kDigits, tiles}, counts, applies);
 
       KernelWriter mover(plan_);
       Problem problem = start_pass(mover, is_last);
-      if (pass > 0) add_getter(mover, problem, "positions_in", from.positions, DType::UInt32);
+      if (pass > 0) add_pointer(mover, problem, "positions_in", from.positions, DType::UInt32);
       if (!is_last) {
-        to = {plan_.temporary(rows * lines_.length * passes), plan_.temporary(rows * lines_.length * 4)};
-        add_getter(mover, problem, "keys_out", to.keys, key);
-        add_getter(mover, problem, "positions_out", to.positions, DType::UInt32);
+        to = {plan_.temporary(entries * passes), plan_.temporary(entries * 4)};
+        add_pointer(mover, problem, "keys_out", to.keys, key);
+        add_pointer(mover, problem, "positions_out", to.positions, DType::UInt32);
       }
       constexpr int kWarps = kDigits / kWarp;
       const int shared_bytes = kWarps * 8 + (kWarps + 1) * kDigits * 4 + kDigits * items * (4 + passes);
-      mover.finish("sort", formatted("  move_by_digit({}{{arguments}});\n", mover.add_problem(problem)),
-                   {rows * tiles, kDigits, shared_bytes, 1, 2}, formatted("byte {}", pass));
+      mover.finish(
+          "sort", formatted("  move_by_digit({}{{arguments}});\n", mover.add_problem(problem)),
+          {.blocks = blocks, .threads = kDigits, .shared_bytes = shared_bytes, .resident_blocks = 2, .serves = applies},
+          formatted("byte {}", pass));
     }
   }
 

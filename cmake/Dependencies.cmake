@@ -53,6 +53,12 @@ else()
     27e0017d5b3ba06d646a3ec6391d5ccc8500db821be480aefd2e4ddc3de5ff99)
 endif()
 
+find_package(CLI11 2 QUIET)
+if(NOT CLI11_FOUND)
+  tensorweld_download_headers(CLI11::CLI11 include https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz
+    f2d893a65c3b1324c50d4e682c0cdc021dd0477ae2c048544f39eed6654b699a)
+endif()
+
 if(TENSORWELD_TESTS)
   set(INSTALL_GTEST OFF)
   FetchContent_Declare(GTest URL https://github.com/google/googletest/archive/v1.15.2.tar.gz

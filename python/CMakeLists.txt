@@ -9,7 +9,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 # NOMINSIZE, because the call path is in here.
 nanobind_add_module(_core STABLE_ABI NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(_core PRIVATE tensorweld_aten tensorweld_compiler tensorweld_webnn)
+target_link_libraries(_core PRIVATE tensorweld_aten tensorweld_compiler tensorweld_webnn tensorweld_cli)
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION tensorweld)

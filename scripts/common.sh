@@ -24,7 +24,7 @@ install_system_packages() {
 # Installs what a build needs, and one dependency group of pyproject.toml into .venv, which it activates.
 install_dependencies() {
   install_system_packages g++ python3-dev python3-venv \
-    libeigen3-dev libfmt-dev libgmock-dev libgtest-dev libprotozero-dev libxxhash-dev nlohmann-json3-dev
+    libcli11-dev libeigen3-dev libfmt-dev libgmock-dev libgtest-dev libprotozero-dev libxxhash-dev nlohmann-json3-dev
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv
   export PATH="$PWD/.venv/bin:$PATH"
   echo "Installing the Python packages of the group '$1' into .venv"

@@ -23,6 +23,7 @@ set_tests_properties(webnn_example PROPERTIES PASS_REGULAR_EXPRESSION "14 0 32 0
 
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   add_subdirectory(emulator)
+  tensorweld_test(deploy tensorweld_library tensorweld_emulated_gpu)
   tensorweld_test(runtime tensorweld_cuda tensorweld_emulated_gpu)
   tensorweld_test(control tensorweld_cuda tensorweld_emulated_gpu)
   file(GLOB graph_sources CONFIGURE_DEPENDS cpp/random/graphs/*.cpp)

@@ -20,7 +20,7 @@ struct TensorState;
 struct Operation;
 
 /// Memory on a context's device. It starts as zeros.
-class MLTensor {
+class TENSORWELD_API MLTensor {
  public:
   MLOperandDataType dataType() const;
   MLIntegers shape() const;
@@ -38,7 +38,7 @@ class MLTensor {
 };
 using MLNamedTensors = std::map<std::string, MLTensor>;
 
-class MLGraph {
+class TENSORWELD_API MLGraph {
  public:
   using Descriptors = std::vector<std::pair<std::string, MLOperandDescriptor>>;
 
@@ -77,7 +77,7 @@ struct MLContextOptions {
 };
 
 /// Calls on one context take effect in the order in which they are made.
-class MLContext {
+class TENSORWELD_API MLContext {
  public:
   /// The specification's `ml.createContext`.
   explicit MLContext(const MLContextOptions& options = {});
@@ -127,7 +127,7 @@ class MLContext {
 };
 
 /// Builds one graph, on one thread at a time. An invalid call throws TypeError, and leaves the builder as it was.
-class MLGraphBuilder {
+class TENSORWELD_API MLGraphBuilder {
   using In = const MLOperand&;
   using Operands = std::vector<MLOperand>;
 

@@ -17,22 +17,22 @@
 namespace tensorweld::webnn {
 
 /// An argument is not valid.
-class TypeError : public Error {
+class TENSORWELD_API TypeError : public Error {
  public:
   using Error::Error;
 };
 /// The object is destroyed or used up, or was not made for this use.
-class InvalidStateError : public Error {
+class TENSORWELD_API InvalidStateError : public Error {
  public:
   using Error::Error;
 };
 /// A valid request cannot be met on this machine.
-class OperationError : public Error {
+class TENSORWELD_API OperationError : public Error {
  public:
   using Error::Error;
 };
 /// A graph file cannot be read or written.
-class DataError : public Error {
+class TENSORWELD_API DataError : public Error {
  public:
   using Error::Error;
 };
@@ -82,7 +82,7 @@ struct MLTensorDescriptor {
 class Recorder;
 
 /// A value in a graph that is being built.
-class MLOperand {
+class TENSORWELD_API MLOperand {
  public:
   MLOperandDataType dataType() const { return descriptor_.dataType; }
   const MLShape& shape() const { return descriptor_.shape; }

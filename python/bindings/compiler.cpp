@@ -139,7 +139,7 @@ Engine build(aten::Translation& translation, const Boundary& boundary, const Add
   return compile(std::move(translation.graph), boundary, weights_at(weights), options);
 }
 
-bool refit(Engine& engine, const Addresses& weights) { return engine.parts().executable->refit(weights_at(weights)); }
+bool refit(Engine& engine, const Addresses& weights) { return engine.parts().refit(weights_at(weights)); }
 bool release(Engine& engine) { return engine.parts().executable->release(); }
 
 Program lower(aten::Translation& translation, int capability, bool with_binaries) {

@@ -37,6 +37,7 @@ void bind_tensor_info(nb::module_& module) {
             return ranges;
           },
           "The least and the largest size of each axis. None means no bound.")
+      .def_ro("order", &TensorInfo::order, "The layout that needs no copy: its axes in memory, outermost first.")
       .def_ro("updated", &TensorInfo::updated)
       .def_ro("depends_on_data", &TensorInfo::depends_on_data)
       .def("__repr__", [](const TensorInfo& info) {
@@ -83,6 +84,8 @@ void bind_engine(nb::module_& module) {
       .def("report", &Engine::report, "What runs where, and why.")
       .def("synchronize", &Engine::synchronize, nb::call_guard<nb::gil_scoped_release>(),
            "Waits for all calls, and raises what the GPU found wrong, such as an index out of range.")
+      .def("reset_state", &Engine::reset_state, nb::call_guard<nb::gil_scoped_release>(),
+           "Puts the state of a loaded engine, such as a cache, back to what its file has.")
       .def("_check_shapes", &check_shapes)
       .def("_run_arrays", &run_arrays)
       .def("_profile_arrays", &profile_arrays);

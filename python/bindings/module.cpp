@@ -57,5 +57,6 @@ NB_MODULE(_core, module) {
   python::bind_compiler(module);
   python::bind_caller(module);
   python::bind_onnx(module);
+  python::bind_files(module);
   python::bind_webnn(module, error);
 }

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
+from tensorweld import _core
 from tensorweld._core import Error, Profile, Report
 from tensorweld._engine import Engine
 from tensorweld.onnx._compile import compile_onnx, is_onnx
+from tensorweld._standalone import StandaloneEngine
 
-__all__ = ["Engine", "Error", "Profile", "Report", "accelerate", "compile", "report"]
+__all__ = ["Engine", "Error", "Profile", "Report", "accelerate", "compile", "load", "report"]
 
 T = TypeVar("T")
 
@@ -26,6 +29,7 @@ def compile(
     dynamic_shapes: Any = None,
     tune: bool = False,
     require_full_compilation: bool = False,
+    saveable: bool = True,
 ) -> Engine:
     """Compiles a model into an engine that is called as the model is.
 
@@ -47,6 +51,7 @@ def compile(
         tune: Whether to time several tilings of each kernel on the GPU. The cache remembers the winners.
         require_full_compilation: Whether an operator that cannot be compiled is an error, as it is with a named back
             end. Otherwise PyTorch runs it, and a warning says so.
+        saveable: Whether the engine keeps what `save` writes, which takes a copy of the weights in host memory.
 
     Raises:
         Error: The model cannot be captured or compiled as asked, or the back end is not available.
@@ -62,6 +67,7 @@ def compile(
             calibration,
             precision=precision,
             tune=tune,
+            saveable=saveable,
         )
     # Importing torch takes seconds, and the package does not require it.
     from tensorweld._pytorch.pipeline import Compilation, Options, capture
@@ -73,7 +79,9 @@ def compile(
         if precision or calibration is not None
         else None
     )
-    options = Options(backend, device, require_full_compilation, precision=precision, tune=tune, samples=samples)
+    options = Options(
+        backend, device, require_full_compilation, precision=precision, tune=tune, samples=samples, saveable=saveable
+    )
     return Compilation(program, convention, options).build()
 
 
@@ -109,3 +117,18 @@ def report(model: Any) -> Report:
     from tensorweld import _accelerate
 
     return _accelerate.report(model)
+
+
+def load(path: str | os.PathLike[str], *, backend: str = "auto", device: Any = None, rebuild: bool = False) -> Engine:
+    """Opens a .weld file. It needs no torch, and unpickles nothing.
+
+    Args:
+        backend: As for `compile`.
+        device: By default the first GPU, or the CPU where there is none.
+        rebuild: Whether to build from the file's graph even where its kernels fit the GPU.
+
+    Raises:
+        Error: The file is damaged, of another kind or from a later release.
+    """
+    built = _core.load(path, backend, None if device is None else str(device), rebuild)
+    return StandaloneEngine(built, _core.saved_convention(built))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,7 @@ class Engine(_core.Caller):
             convention.has_flat_inputs,
             convention.has_single_output,
         )
-        self._access, self._convention = access, convention
+        self._access, self._convention, self._state = access, convention, state
 
     @property
     def inputs(self) -> list[_core.TensorInfo]:
@@ -59,6 +60,25 @@ class Engine(_core.Caller):
     def profile(self, /, *args: Any, **kwargs: Any) -> _core.Profile:
         """Makes a call, waits for it, and gives the time of each step."""
         return self._profile_any(self._convention.flatten(args, kwargs))
+
+    def save(self, path: str | os.PathLike[str], *, architectures: Sequence[str] = ()) -> None:
+        """Writes a .weld file, atomically: the graph, the weights, the present state and the kernels.
+
+        Args:
+            architectures: Further GPUs to build kernels for, such as `["sm_80", "sm_89"]`. They need not be here.
+        """
+        names = [architectures] if isinstance(architectures, str) else [str(name) for name in architectures]
+        self._source().write(path, names)
+
+    def _source(self) -> _core.EngineSource:
+        if left := self.report().fallback_ops:
+            raise _core.Error(f"only a model that is compiled whole can be saved, and PyTorch runs {', '.join(left)}")
+        from tensorweld._pytorch import saving
+
+        orders = [info.order for info in self._inputs[len(self._convention.inputs) :]]
+        self.synchronize()
+        state = list(map(saving.state_bytes, self._state, orders))
+        return _core.source_of(self, saving.describe(self._convention), state)
 
     def _profile_any(self, values: Sequence[Any]) -> _core.Profile:
         return self._profile(*self._access.as_tensors(values, self.input_names))

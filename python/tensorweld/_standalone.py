@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorweld import _arrays, _core
 from tensorweld._engine import Engine
+from tensorweld._nesting import SavedConvention
 
 
 class FlatConvention:
@@ -34,10 +35,14 @@ class FlatConvention:
 class StandaloneEngine(Engine):
     """It gives the kind of tensor that it is given: NumPy's, torch's or another library's that speaks DLPack."""
 
-    def __init__(self, built: _core.Built) -> None:
+    def __init__(self, built: _core.Built, convention: str = "") -> None:
         _core.Caller.__init__(self, built)
-        self._convention = FlatConvention(self._inputs, self._outputs)
+        ports = self._inputs, self._outputs
+        self._convention = SavedConvention(convention, *ports) if convention else FlatConvention(*ports)
         self._access = None
+
+    def _source(self) -> _core.EngineSource:
+        return _core.source_of(self, None, [])
 
     def _run_any(self, values: Sequence[Any]) -> list[Any]:
         if self._goes_through_torch(values):

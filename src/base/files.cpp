@@ -19,6 +19,13 @@ std::string to_utf8(const fs::path& path) {
 
 fs::path from_utf8(std::string_view text) { return std::u8string(text.begin(), text.end()); }
 
+std::string extension_of(const fs::path& path) {
+  std::string extension = to_utf8(path.extension());
+  for (char& letter : extension)
+    letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  return extension;
+}
+
 std::vector<std::byte> read_file(const fs::path& path) {
   std::error_code error;
   const auto size = fs::file_size(path, error);

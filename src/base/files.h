@@ -12,6 +12,8 @@ namespace tensorweld {
 
 std::string to_utf8(const std::filesystem::path& path);
 std::filesystem::path from_utf8(std::string_view text);
+/// In lower case, with its dot.
+std::string extension_of(const std::filesystem::path& path);
 
 /// Throws UserError when the file cannot be read.
 std::vector<std::byte> read_file(const std::filesystem::path& path);

@@ -9,6 +9,7 @@
 #include "compiler/choice.h"
 #include "compiler/delegation.h"
 #include "compiler/precision.h"
+#include "compiler/recipe.h"
 #include "passes/passes.h"
 #include "passes/segments.h"
 
@@ -39,6 +40,7 @@ Engine compile(Graph graph, const Boundary& boundary, std::span<const WeightData
   }
   const auto start = std::chrono::steady_clock::now();
   Interface ports(graph.signature(), boundary);
+  SourceKeeper source(graph, boundary, weights, options);
   auto [placement, executable] = build_chosen(graph, options.placement, [&](const Placement& exact) {
     log_info("building for {} on {}, because {}", exact.backend, exact.device.to_string(), exact.reason);
     BuildOptions settled = options;
@@ -47,7 +49,7 @@ Engine compile(Graph graph, const Boundary& boundary, std::span<const WeightData
                                          : build_delegated(graph, weights, settled);
   });
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  return Engine({std::move(ports), std::move(placement), std::move(executable), elapsed.count()});
+  return source.attach_to(Engine({std::move(ports), std::move(placement), std::move(executable), elapsed.count()}));
 }
 
 }  // namespace tensorweld

@@ -33,6 +33,7 @@ struct BuildOptions {
   std::optional<Precision> precision;  ///< Absent for the model's own.
   std::optional<Sample> example;       ///< On which the error of `precision` is measured.
   std::vector<Sample> calibration;     ///< From which FP8 and Int8 take their scales.
+  bool saveable = false;               ///< Keeps the graph, and a copy of the weights in host memory.
 };
 
 }  // namespace tensorweld

@@ -89,6 +89,7 @@ class Lowering {
     plain_.precision.reset();
     plain_.calibration.clear();
     plain_.onnx.reset();
+    plain_.saveable = false;
     prepare(graph_);
   }
 
@@ -129,7 +130,10 @@ class Lowering {
       peaks = measure_peaks(graph, calibrated_values(graph), /*by_channel=*/true, options_.calibration, boundary_,
                             weights_, plain_);
     }
-    Engine engine = compile(lower_products(std::move(graph), scheme_, peaks), boundary_, weights_, plain_);
+    // The graph that is saved is the lowered one, which has what was measured in it.
+    BuildOptions last = plain_;
+    last.saveable = options_.saveable;
+    Engine engine = compile(lower_products(std::move(graph), scheme_, peaks), boundary_, weights_, last);
     engine.parts().precision = scheme_.name;
     if (expected) engine.parts().precision_error = relative_error(run_sample(engine, *options_.example), *expected);
     return engine;

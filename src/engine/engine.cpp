@@ -1,11 +1,13 @@
 #include "tensorweld/engine.h"
 
+#include <algorithm>
 #include <array>
 #include <memory_resource>
 
 #include "base/error.h"
 #include "engine/parts.h"
 #include "engine/staging.h"
+#include "runtime/nvtx.h"
 
 namespace tensorweld {
 namespace {
@@ -70,14 +72,20 @@ std::vector<Report::Step> steps_of(const ExecutableSummary& summary) {
 
 class Engine::Impl : public Parts {
  public:
-  explicit Impl(Parts parts) : Parts(std::move(parts)), pool_(placement.device) {}
+  explicit Impl(Parts parts) : Parts(std::move(parts)), pool_(memory) {
+    placement.device.index = cuda::gpu_of(placement.device.index);
+  }
+  // First, since it waits for the calls that use the state and the staging buffers.
+  ~Impl() { executable.reset(); }
 
   /// Checks the tensors, and gives `action` the call that they make.
   template <class Action>
   void call(std::span<const TensorView> inputs, const Allocate& allocate, void* stream, Action action) {
+    const cuda::NvtxRange range([] { return "tensorweld call"; });
     const Bindings sizes = ports.bind(inputs);
     Frame frame(placement.device, pool_, stream);
-    const std::span input_addresses = frame.array<void*>(inputs.size());
+    const std::span input_addresses = frame.array<void*>(inputs.size() + state.addresses().size());
+    std::ranges::copy(state.addresses(), input_addresses.subspan(inputs.size()).begin());
     for (size_t i = 0; i < inputs.size(); ++i)
       input_addresses[i] = frame.address_of(inputs[i], ports.inputs()[i], true);
 

@@ -3,7 +3,9 @@
 #include <memory>
 #include <string>
 
+#include "engine/engine_file.h"
 #include "engine/interface.h"
+#include "engine/state.h"
 #include "runtime/executable.h"
 #include "tensorweld/engine.h"
 
@@ -28,6 +30,15 @@ struct Engine::Parts {
   double build_seconds;
   std::string precision;  ///< See Report for these two.
   std::optional<double> precision_error;
+  std::shared_ptr<const EngineSource> source = {};  ///< Null if it cannot be saved.
+  State state = {};
+  /// The device as the runtime numbers it, which tells a caller's CUDA context too: see cuda::device_in_context.
+  Device memory = placement.device;
+
+  /// Executable::refit, after which the new weights are those that are saved.
+  bool refit(std::span<const WeightData> weights);
+  /// Waits for all calls, and gives the source with the executable's build and the present state.
+  EngineFile to_file() const;
 };
 
 }  // namespace tensorweld

@@ -23,6 +23,7 @@ constexpr Signature kSignatures[] = {
     {0, "\x1f\x8b", "compressed with gzip; unpack it"},
     {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint; load it in PyTorch and compile the module"},
     {0, "\x93NUMPY", "a NumPy array"},
+    {0, "\x89WELD", "an engine file; open it with tensorweld.load"},
     {0, "GGUF", "a GGUF file, which has no graph"},
     {0, "\x89HDF", "an HDF5 file, such as a Keras model; convert it to ONNX"},
     {4, "ORTM", "in ONNX Runtime's own format; use the .onnx file that it was made from"},

@@ -15,6 +15,11 @@ std::string unavailable_reason();
 /// The newest CUDA that the driver runs, 13000 for 13.0; 0 when there is no device.
 int driver_version();
 
+/// A number that stands for `device` wherever one is taken, and has the work done in the caller's CUcontext.
+int device_in_context(int device, void* context);
+/// The device that such a number, or a plain one, is on.
+int gpu_of(int device);
+
 /// These throw UserError for a device that does not exist.
 Target device_target(int device);
 std::string device_name(int device);

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "runtime/arena.h"
 #include "runtime/profile.h"
+#include "runtime/saved_build.h"
 
 namespace tensorweld::cuda {
 namespace {
@@ -87,6 +88,8 @@ class CudaExecutable final : public Executable {
     program_->release_weights();
     return true;
   }
+
+  std::optional<SavedBuild> save() const override { return encode({{}, {program_->program()}}); }
 
  private:
   void require_all_tensors(const Call& call) const {

@@ -28,7 +28,7 @@ DeviceMemory::DeviceMemory(int device, size_t bytes) : device_(device), size_(by
     throw UserError(
         "cuda:{} is out of memory: {:.1f} MiB are needed, and {:.1f} of {:.1f} MiB are free. Use smaller inputs, or "
         "release what a framework holds in reserve, as torch.cuda.empty_cache() does",
-        device, mebibytes(bytes), mebibytes(available), mebibytes(total));
+        gpu_of(device), mebibytes(bytes), mebibytes(available), mebibytes(total));
   }
   if (status != Status::Success) throw_driver_error(status, driver().allocate.symbol);
   data_ = reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): the driver's pointers are integers.

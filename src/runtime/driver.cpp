@@ -11,6 +11,7 @@ namespace tensorweld::cuda {
 namespace {
 
 constexpr int kOldestVersion = 12000;
+constexpr int kMostGpus = 1024;
 
 const char* describe(const Driver& api, Status status) {
   const char* text = nullptr;
@@ -59,12 +60,23 @@ const Installation& installation() {
 
 int device_handle(int device) {
   const Driver& api = driver();
+  device = gpu_of(device);
   if (device < 0 || device >= device_count()) {
     throw UserError("there is no device cuda:{}; the last one is cuda:{}", device, device_count() - 1);
   }
   int handle = 0;
   api.get_device(&handle, device);
   return handle;
+}
+
+struct Contexts {
+  std::mutex mutex;
+  std::map<int, Context> by_device;
+};
+
+Contexts& contexts() {
+  static auto* const instance = new Contexts;
+  return *instance;
 }
 
 }  // namespace
@@ -103,16 +115,21 @@ std::string device_name(int device) {
 }
 
 Context primary_context(int device) {
-  struct Retained {
-    std::mutex mutex;
-    std::map<int, Context> contexts;
-  };
-  static auto* const retained = new Retained;
-  const std::lock_guard lock(retained->mutex);
-  Context& context = retained->contexts[device];
+  const std::lock_guard lock(contexts().mutex);
+  Context& context = contexts().by_device[device];
   if (context == nullptr) driver().retain_primary_context(&context, device_handle(device));
   return context;
 }
+
+int device_in_context(int device, void* context) {
+  const std::lock_guard lock(contexts().mutex);
+  while (true) {
+    device += kMostGpus;
+    if (contexts().by_device.try_emplace(device, static_cast<Context>(context)).first->second == context) return device;
+  }
+}
+
+int gpu_of(int device) { return device < 0 ? device : device % kMostGpus; }
 
 ContextScope::ContextScope(Context context) {
   if (const Status status = enter(context); status != Status::Success) {

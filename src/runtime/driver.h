@@ -34,6 +34,7 @@ struct Driver {
 const Driver& driver();
 
 /// The context that PyTorch and the CUDA runtime also use. Like them, we keep it until the process ends.
+/// For a number from `device_in_context`, the caller's context.
 Context primary_context(int device);
 
 /// Makes a context current on this thread for a while.

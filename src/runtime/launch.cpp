@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/error.h"
+#include "runtime/nvtx.h"
 
 namespace tensorweld::cuda {
 namespace {
@@ -66,6 +67,9 @@ void Launch::set_address(size_t argument, Address address) {
 }
 
 void Launch::enqueue(Stream stream, bool dependent) {
+  // Equal layers share a kernel, so its own name cannot tell them apart.
+  const NvtxRange range(
+      [&] { return formatted("{}: {}", step_->summary.kernel, fmt::join(step_->summary.layers, ", ")); });
   std::array<LaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (dependent) attributes[count++] = {LaunchAttribute::Id::DependentLaunch, {1}};

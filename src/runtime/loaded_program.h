@@ -22,6 +22,7 @@ class LoadedProgram {
   int device() const { return device_; }
   const RuntimeOptions& options() const { return options_; }
   const Signature& signature() const { return program_.signature; }
+  const Program& program() const { return program_; }
   const Plan& plan() const { return program_.call; }
   /// The named sizes that the call plan depends on.
   const std::vector<Size>& symbols() const { return symbols_; }

@@ -8,6 +8,7 @@
 #include <shared_mutex>
 
 #include "base/error.h"
+#include "runtime/saved_build.h"
 #include "runtime/workspace.h"
 
 namespace tensorweld {
@@ -247,6 +248,8 @@ class SequenceExecutable final : public Executable {
     workspaces_.clear();
     return true;
   }
+
+  std::optional<SavedBuild> save() const override { return cuda::encode(sequence_, segments_); }
 
  private:
   ExecutableSummary summary_of(const Instruction& instruction) const {

@@ -40,6 +40,7 @@ class Options:
     precision: str | None = None
     samples: Samples | None = None
     tune: bool = False
+    saveable: bool = False
 
     @property
     def allows_fallback(self) -> bool:
@@ -56,7 +57,9 @@ class Options:
         return self.for_build_on(traced.home)
 
     def for_build_on(self, home: torch.device) -> _core.BuildOptions:
-        return build_options(self.backend, self.device, home, precision=self.precision, tune=self.tune)
+        return build_options(
+            self.backend, self.device, home, precision=self.precision, tune=self.tune, saveable=self.saveable
+        )
 
 
 def capture(
@@ -134,7 +137,9 @@ class Compilation:
                 raise _core.Error("a model that leaves operators to PyTorch cannot be calibrated")
             partition = Partition(traced, self._options.left_to_pytorch)
             partition.announce(self._options.allows_fallback)
-            return PartitionedEngine(partition, self._convention, options)
+            return PartitionedEngine(
+                partition, self._convention, replace(self._options, saveable=False).for_build(traced)
+            )
         if (
             not unused
             or shapes

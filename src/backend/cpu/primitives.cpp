@@ -34,7 +34,11 @@ struct Evaluator {
 
   Tensor operator()(const op::Map& op) const { return map(op.function, operands).cast(node.dtype); }
   Tensor operator()(const op::Cast& /*op*/) const { return operands[0].cast(node.dtype); }
-  Tensor operator()(const op::Reshape& /*op*/) const { return operands[0].reshape(shape); }
+  Tensor operator()(const op::Reshape& /*op*/) const {
+    if (product(shape) == operands[0].elements()) return operands[0].reshape(shape);
+    throw UserError("layer '{}' cannot put {} elements into a shape of {}", node.layer, operands[0].elements(),
+                    product(shape));
+  }
   Tensor operator()(const op::Transpose& op) const { return operands[0].transpose(op.order); }
   Tensor operator()(const op::Broadcast& /*op*/) const { return operands[0].broadcast(shape); }
 

@@ -1,0 +1,53 @@
+// Little-endian numbers and text in a file's bytes.
+#pragma once
+
+#include <cstring>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+namespace tensorweld {
+
+inline std::string_view text_of(const SharedBytes& bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+class ByteReader {
+ public:
+  explicit ByteReader(SharedBytes bytes, uint64_t start = 0) : bytes_(std::move(bytes)) { take(start); }
+
+  size_t remaining() const { return bytes_.size() - place_; }
+
+  SharedBytes take(uint64_t count) {
+    if (count > remaining()) throw UserError("it is truncated or damaged: it ends too early");
+    place_ += count;
+    return bytes_.part(place_ - count, count);
+  }
+
+  template <class T>
+  T number() {
+    T value;
+    std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
+    return value;
+  }
+
+ private:
+  SharedBytes bytes_;
+  size_t place_ = 0;
+};
+
+struct ByteWriter {
+  void append(std::span<const std::byte> more) { bytes.insert(bytes.end(), more.begin(), more.end()); }
+  void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+
+  template <class T, class... Values>
+  void numbers(Values... values) {
+    for (const T value : {static_cast<T>(values)...}) append(std::as_bytes(std::span(&value, 1)));
+  }
+
+  std::vector<std::byte> bytes;
+};
+
+}  // namespace tensorweld

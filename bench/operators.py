@@ -1,4 +1,7 @@
-"""Single operators, small and large, beside eager PyTorch replayed as a graph. None may be much slower."""
+"""Single operators, small and large, beside eager PyTorch. None may be much slower.
+
+Both are replayed as graphs, since the small ones take less time than a call from Python does (see bench.host).
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ import torch.nn.functional as F
 import tensorweld
 from bench import timing
 from bench.accuracy import relative_error
-from bench.runners import Captured, rotating
+from bench.runners import Captured
 from bench.zoo import Case
 
 MOST_SLOWDOWN = 1.1
@@ -100,7 +103,7 @@ CASES: dict[str, tuple[Callable[[Shape], Case], list[Shape]]] = {
 def microseconds(call: Callable[[], None]) -> float:
     timer = timing.Timer(call, "cuda")
     timer.warm_up()
-    return timer.back_to_back(3)
+    return timer.back_to_back(5)
 
 
 @torch.no_grad()
@@ -120,13 +123,13 @@ def measure(cases: list[tuple[str, Shape]], lock_file: str) -> list[str]:
             except tensorweld.Error as error:
                 lines.append(f"{label} FAILED: {error}")
                 continue
-            eager = Captured(model, inputs)
-            ready.append((label, engine, eager, inputs, relative_error(engine(*inputs), eager(*inputs))))
+            graphs = [Captured(function, inputs) for function in (engine, model)]
+            kernels = " ".join(step.kernel for step in engine.report().steps)
+            ready.append((label, graphs, kernels, relative_error(*(graph(*inputs) for graph in graphs))))
         torch.cuda.synchronize()
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for label, engine, eager, inputs, difference in ready:
-            ours, theirs = microseconds(rotating(engine, inputs)), microseconds(eager.replaying(inputs))
-            kernels = " ".join(step.kernel for step in engine.report().steps)
+        for label, graphs, kernels, difference in ready:
+            ours, theirs = (microseconds(graph.graph.replay) for graph in graphs)
             verdict = "SLOWER" if ours > MOST_SLOWDOWN * theirs else ""
             lines.append(
                 f"{label} {ours:8.1f} {theirs:8.1f} {theirs / ours:6.2f} {verdict:6} {difference:7.0e}  {kernels:.40}"
@@ -137,7 +140,7 @@ def measure(cases: list[tuple[str, Shape]], lock_file: str) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[""], help="parts of the names of the operators to time")
-    parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 12))
+    parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 14))
     options = parser.parse_args()
     cases = [(name, shape) for name in CASES if any(part in name for part in options.names) for shape in CASES[name][1]]
     print(f"{'operator':26} {'shape':>16} {'ours, us':>8} {'eager':>8} {'ratio':>6} {'difference':>14}  kernels")

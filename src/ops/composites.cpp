@@ -14,7 +14,10 @@ Value widened(Builder& b, Value x) { return b.cast(x, compute_type(x->dtype)); }
 Value expand_softmax(Builder& b, Value x, int axis) {
   Value wide = widened(b, x);
   Value weights = b.map(Function::Exp, {b.sub(wide, b.reduce(Reduction::Max, wide, {axis}))});
-  return b.cast(b.div(weights, b.reduce(Reduction::Sum, weights, {axis})), x->dtype);
+  Value total = b.reduce(Reduction::Sum, weights, {axis});
+  if (!is_narrow_float(x->dtype)) return b.div(weights, total);
+  // One division for each row, where a result is rounded far more anyway.
+  return b.cast(b.mul(weights, b.div(b.scalar(1.0, total->dtype), total)), x->dtype);
 }
 
 struct RowMoments {

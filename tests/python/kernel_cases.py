@@ -141,6 +141,9 @@ CASES = {
     "matmul_batched": lambda: function(
         lambda a, b: a @ b.mT, random(3, 40, 64), random(3, 50, 64), kernels=["map", "matmul"]
     ),
+    "matmul_by_rows_of_an_input": lambda: function(
+        torch.matmul, random(2, 70, 520), random(2, 520, 200), kernels=["matmul"]
+    ),
     "matmul_by_an_input": lambda: function(F.linear, random(70, 200), random(104, 200), kernels=["matmul"]),
     "matmul_with_moved_rows": lambda: function(
         lambda x, w, y: (x @ w).view(4, 9, 3, 12).permute(1, 2, 0, 3) + y,
@@ -220,6 +223,7 @@ CASES = {
     "transpose_in_squares": lambda: function(
         lambda x: (x.permute(0, 2, 3, 1) + 1).contiguous(), random(3, 224, 28, 28), kernels=["map"]
     ),
+    "pooling_of_planes": lambda: function(lambda x: F.max_pool2d(x, 3, 2, 1), random(2, 24, 29, 30), kernels=["map"]),
     "map_of_odd_sizes": lambda: function(torch.add, random(1023, 1023), random(1023, 1023), kernels=["map"]),
     "independent_maps": lambda: function(
         lambda x, y: (x.exp(), y.flip(0) + 1), random(999), random(7, 9), kernels=["map"]

@@ -41,6 +41,11 @@ PERSISTENT_CASES = {
         [random(70, 100, 72), random(70, 120, 72)],
         None,
     ),
+    "64x128 tiles, 2 teams of 1 in pairs": lambda: (
+        Function(torch.matmul),
+        [random(70, 100, 72), random(70, 72, 120)],
+        None,
+    ),
     "64x64 tiles, persistent": lambda: attention(230, 70, 70, 32, mask="padding"),
 }
 

@@ -198,7 +198,7 @@ void add_plain_attention(PlanBuilder& plan, const Group& group) {
   }
   Value mask = mask_of(attention);
   problem.constant("kHasMask", mask != nullptr);
-  if (mask != nullptr) problem.add(Reader(kernel, mask, mask->shape, 1).to_struct("Mask"));
+  problem.add(mask != nullptr ? Reader(kernel, mask, mask->shape, 1).to_struct("Mask") : "struct Mask {};");
   kernel.include("plain_attention");
   Launch launch{blocks(rows), kWarps * kWarp, plain_attention_shared_bytes(*attention, kWarps * rows)};
   launch.resident_blocks = attention->dim(3).value() <= 64 ? 2 : 1;

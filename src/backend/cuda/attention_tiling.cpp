@@ -38,7 +38,11 @@ double estimate_cycles(const AttentionTiling& t, const AttentionProblem& problem
   const double products = own_keys * (problem.key_size + columns) / 32.0 * (is_hopper(target) ? 1 : 2.5);
   const double softmax = 5.0 * own_keys + columns;
   const double alone = products + softmax + 350;
-  const double together = groups * turns * std::max({0.9 * softmax, products, stage_bytes(t, problem) / 40.0 / groups});
+  // Each tile has its barriers, shuffles and rescaling.
+  const double fixed = 110;
+  const double together =
+      groups * turns *
+      std::max({0.9 * softmax + (turns > 1 ? fixed : 0), products, stage_bytes(t, problem) / 40.0 / groups});
   const double waves = std::ceil(turns / t.resident_blocks);
   const double exchange = t.cluster > 1 ? 560 : t.key_groups > 1 ? 50 : 0;
   const double edges = t.is_persistent ? 900 + 300 * waves : (900 + exchange) * waves;

@@ -32,13 +32,15 @@ constexpr std::array kKnownTargets = {
     Target{120, 170, 99 * kKiB, 100 * kKiB, 96 * kMiB},    // RTX 5090
 };
 
-/// The known target of an older capability, cut down to what a newer GPU has.
+/// The known target of an older capability, with as many multiprocessors as a newer GPU has, and no more in each.
 Target older_target(int capability, const Target& actual) {
   // Code for 9.0 uses wgmma, which no later GPU has.
   if (capability > actual.capability || capability == 90) {
     throw UserError("a GPU of capability {} cannot run kernels for capability {}", actual.capability, capability);
   }
   Target target = known_target(capability);
+  target.multiprocessors = actual.multiprocessors;
+  target.l2_bytes = actual.l2_bytes;
   target.shared_bytes_per_block = std::min(target.shared_bytes_per_block, actual.shared_bytes_per_block);
   target.shared_bytes_per_multiprocessor =
       std::min(target.shared_bytes_per_multiprocessor, actual.shared_bytes_per_multiprocessor);

@@ -16,6 +16,7 @@ constexpr int kMatvecBudget = 8;
 constexpr int kSmallMatvecBudget = 24;
 constexpr int kDecodeBudget = 16;
 constexpr int kSmallMatmulBudget = 3;
+constexpr int kTransposeBudget = 8;
 constexpr int kTrivialCost = 2;
 /// For all the terms of an unrolled reduction together.
 constexpr int kUnrolledBudget = 512;
@@ -53,6 +54,9 @@ bool moves_last_axis(Value node) {
   const auto* transpose = node->as<op::Transpose>();
   return transpose != nullptr && transpose->order.back() != node->rank() - 1 && node->inputs[0]->dim(-1) != 1;
 }
+
+/// Then a pass over it takes longer than a launch.
+bool is_large(Value node) { return node->elements().typical() >= int64_t{1} << 22; }
 
 bool is_transpose(Value node) { return node->is<op::Transpose>(); }
 
@@ -291,6 +295,8 @@ class Fuser {
       access.budget = std::min(access.budget, kBroadcastBudget);
     }
     if (node->is<op::Unfold>()) access.budget = 0;
+    // Behind it, loads are scattered.
+    if (moves_last_axis(node) && is_large(node)) access.budget = std::min(access.budget, kTransposeBudget);
     if (node->is<op::Reduce>()) {
       access.budget = std::min(access.budget, kUnrolledBudget / static_cast<int>(reduced_extent(*node).value()));
     }
@@ -315,8 +321,14 @@ class Fuser {
       return true;
     }
     if (node->is_view()) return false;
-    if (own.estimate.follows_reduction && any([](const Access& access) { return !access.aligned; })) return true;
-    return !has_one_reader(node) || own.accesses.size() > kMostPaths;
+    // Of a large value that only element-wise work reads, it is cheaper to store the reductions behind it.
+    const bool is_cheaper_again =
+        is_large(node) && !any([](const Access& access) { return access.group->family != Family::Elementwise; });
+    if (own.estimate.follows_reduction && !is_cheaper_again &&
+        any([](const Access& access) { return !access.aligned; }))
+      return true;
+    const bool is_distance = own.estimate.follows_reduction && own.estimate.cost <= kTrivialCost && is_large(node);
+    return (!has_one_reader(node) && !is_distance) || own.accesses.size() > kMostPaths;
   }
 
   /// Whether the one kernel that reads a reduction can also compute it.

@@ -78,6 +78,11 @@ Value without_reshapes(Value value) {
   return value;
 }
 
+Value without_views(Value value) {
+  while (value->is_view()) value = value->inputs[0];
+  return value;
+}
+
 bool StridedView::has_aligned_lines(const Shape& shape, int alignment) const {
   for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
     if (shape[axis] != 1 && (strides[axis].max() <= 0 || !strides[axis].is_multiple_of(alignment))) return false;

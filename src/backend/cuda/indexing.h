@@ -22,6 +22,7 @@ Size index_symbol(std::string_view name, const Size& count);
 
 /// What lies beneath all Reshapes.
 Value without_reshapes(Value value);
+Value without_views(Value value);
 
 struct StridedView {
   Value base;

@@ -17,8 +17,9 @@ Portion portion_for(const PlanBuilder& plan, const Group& group, Value value) {
 WrittenJob write_threads(KernelWriter& kernel, const Emitter& code, const Size& portions) {
   const int64_t waves =
       kernel.plan().typical(portions) / (int64_t{16} * kJobThreads * kernel.plan().target().multiprocessors);
+  const int registers = std::max(code.registers().total(), 1);
   const auto repeats =
-      static_cast<int>(std::clamp<int64_t>(std::min<int64_t>(waves, 8 / std::max(code.registers().total(), 1)), 1, 8));
+      static_cast<int>(std::clamp<int64_t>(std::min<int64_t>(waves, (registers < 4 ? 16 : 8) / registers), 1, 8));
   Problem problem;
   problem.constant("kThreads", kJobThreads);
   problem.constant("kRepeats", repeats);
@@ -152,6 +153,13 @@ Portion portion_for(const PlanBuilder& plan, const Group& group, DType dtype, co
                     const Size& vectors_along) {
   int widest = std::min(8, 16 / byte_size(dtype));
   Value unfold = window_of(group);
+  // A warp reads its indices together only if each thread has one.
+  const auto has_index_for_each = [](Value node) {
+    return node->is<op::Gather>() && std::ranges::any_of(std::span(node->inputs).subspan(1), [&](Value index) {
+             return index->elements() == node->elements() && !index->is<op::Broadcast>();
+           });
+  };
+  if (std::ranges::any_of(group.nodes, has_index_for_each)) widest = 1;
   if (unfold == nullptr) return {vector_width(vectors_along, widest)};
   // Each element is much work, so a thread takes less where that is needed to occupy the GPU.
   const int64_t most = plan.typical(element_count(shape)) / (int64_t{4} * kJobThreads * plan.target().multiprocessors);

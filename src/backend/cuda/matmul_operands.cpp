@@ -103,6 +103,12 @@ std::vector<Value> terms_of(Builder& b, Value weights, int terms) {
   return {rounded, b.reshape(pairs, {weights->dim(0), weights->dim(1) * 2, weights->dim(2)})};
 }
 
+void add_source(Problem& problem, WeightSource source) {
+  constexpr std::array<std::string_view, 3> kNames = {"Packed", "ByColumn", "ByDepth"};
+  problem.add(
+      formatted("static constexpr auto kWeightSource = WeightSource::{};", kNames.at(static_cast<size_t>(source))));
+}
+
 }  // namespace
 
 std::optional<StagedInput> StagedInput::of(PlanBuilder& plan, Value input, const MatmulShape& shape) {
@@ -145,19 +151,28 @@ void StagedInput::describe(Problem& problem, KernelWriter& kernel, int rows) con
       copies));
 }
 
-StagedWeights::StagedWeights(PlanBuilder& plan, const Node& matmul) {
-  const MatmulShape shape(matmul);
-  const DType dtype = matmul.inputs[1]->dtype;
+StagedWeights::StagedWeights(PlanBuilder& plan, const Group& group) {
+  const MatmulShape shape(*group.anchor);
+  const DType dtype = group.anchor->inputs[1]->dtype;
   Builder b(plan.program().graph());
-  b.set_layer(matmul.layer);
-  Value lines = b.swap_axes(b.reshape(matmul.inputs[1], {shape.batch, shape.depth, shape.columns}), 1, 2);
+  b.set_layer(group.anchor->layer);
+  Value weights = b.reshape(group.anchor->inputs[1], {shape.batch, shape.depth, shape.columns});
+  Value lines = b.swap_axes(weights, 1, 2);
   columns_ = divide_up(shape.columns.value(), 8) * 8;
   const Size count = shape.batch * columns_;
-  const auto map = shape.columns == columns_ ? aligned_map(plan, lines, {count, shape.depth}) : std::nullopt;
-  is_early_ = map && map->buffer.space == Buffer::Space::Input &&
-              plan.storage(plan.view_in_memory(lines, {count, shape.depth})->base).is_early;
-  if (map) {
+  const auto take = [&](WeightSource source, Value value, const Shape& as) {
+    const std::optional<TensorMap> map = aligned_map(plan, value, as);
+    if (!map) return false;
+    source_ = source;
     map_ = *map;
+    is_early_ = plan.storage(plan.view_in_memory(value, as).value().base).is_early;
+    return true;
+  };
+  if (shape.columns == columns_ && take(WeightSource::ByColumn, lines, {count, shape.depth})) return;
+  const bool fills_panels =
+      shape.columns.value() >= 64 && (group.side_result == nullptr || shape.columns.is_multiple_of(64));
+  if (fills_panels && is_narrow_float(dtype) && byte_size(group.root->dtype) < 4 &&
+      take(WeightSource::ByDepth, weights, weights->shape)) {
     return;
   }
   const int64_t units = divide_up(units_of(shape.depth.value(), dtype), 8) * 8;
@@ -168,13 +183,16 @@ StagedWeights::StagedWeights(PlanBuilder& plan, const Node& matmul) {
 }
 
 void StagedWeights::describe(Problem& problem, KernelWriter& kernel, int run) const {
-  // The axes are the depth, the column of a pair, the run, and the pair of a run.
   TensorMap map = map_;
-  const Size& line = map_.strides[0];
-  map.shape = {map_.shape[0], 2, floor_div(map_.shape[1], run), run / 2};
-  map.strides = {line, line * run, line * 2};
-  map.box = {kChunk, 2, 4, run / 2};
-  problem.constant("kStagesWeights", true);
+  map.box = {64, kChunk, 1, 1};
+  if (source_ == WeightSource::ByColumn) {
+    // The axes are the depth, the column of a pair, the run, and the pair of a run.
+    const Size& line = map_.strides[0];
+    map.shape = {map_.shape[0], 2, floor_div(map_.shape[1], run), run / 2};
+    map.strides = {line, line * run, line * 2};
+    map.box = {kChunk, 2, 4, run / 2};
+  }
+  add_source(problem, source_);
   problem.constant("kTerms", 1);
   problem.constant("kPackedColumns", columns_);
   problem.getter("const TensorMap&", "weight_map", kernel.tensor_map(std::move(map)));
@@ -188,7 +206,7 @@ void add_packed_weights(Problem& problem, KernelWriter& kernel, const Node& matm
       terms_of(b, b.reshape(matmul.inputs[1], {shape.batch, shape.depth, shape.columns}), layout.terms);
   for (Value& term : packed) term = pack(b, term, layout);
   const std::vector<Buffer> buffers = dense_buffers(kernel.plan(), packed);
-  problem.constant("kStagesWeights", false);
+  add_source(problem, WeightSource::Packed);
   problem.constant("kTerms", layout.terms);
   problem.constant("kPackedColumns", layout.columns);
   problem.constant("kPackedChunks", layout.depth / layout.chunk);

@@ -33,17 +33,19 @@ class StagedInput {
 /// A right operand that changes with each call, as the copy engine brings it.
 class StagedWeights {
  public:
-  /// It adds a step if the operand does not lie as [column, depth].
-  StagedWeights(PlanBuilder& plan, const Node& matmul);
+  /// It adds a step if the operand does not lie as the copy engine needs it.
+  StagedWeights(PlanBuilder& plan, const Group& group);
 
+  WeightSource source() const { return source_; }
   bool is_early() const { return is_early_; }
   /// Adds weight_map() and what products.cuh needs beside it.
   void describe(Problem& problem, KernelWriter& kernel, int run) const;
 
  private:
-  TensorMap map_;  ///< Of [batch and column, depth].
+  WeightSource source_ = WeightSource::ByColumn;
+  TensorMap map_;  ///< By column, it is of [batch and column, depth].
   int64_t columns_;
-  bool is_early_;
+  bool is_early_ = false;
 };
 
 /// Adds weights(term) and the sizes of the packed weights, which are prepared at load or by a new step.

@@ -50,7 +50,7 @@ MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const Matm
           .is_float32 = dtype == DType::Float32,
           .terms = dtype == DType::Float32 && !allows_tf32(*group.anchor) ? 2 : 1,
           .can_stage = can_stage,
-          .stages_weights = weights.has_value(),
+          .weight_source = weights ? weights->source() : WeightSource::Packed,
           .input_registers = input.registers().total() * cell / depth_width,
           .column_registers = output.registers().early * 8 / width,
           .output_registers = output.registers().late * 8 / width,
@@ -69,7 +69,7 @@ std::pair<MatmulTiling, WeightLayout> choose_tiling(PlanBuilder& plan, Value mat
   std::vector<MatmulTiling> candidates = matmul_tilings(problem, plan.target());
   const auto precedent = plan.program().precedents.find(matmul);
   const auto can_share = [&](const MatmulTiling& tiling) {
-    return !problem.stages_weights && precedent != plan.program().precedents.end() &&
+    return problem.weight_source == WeightSource::Packed && precedent != plan.program().precedents.end() &&
            precedent->second.layout.serves(tiling.layout(problem), problem);
   };
   if (std::ranges::any_of(candidates, can_share)) {
@@ -151,7 +151,7 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   const std::optional<StagedInput> staged = StagedInput::of(plan, matmul.inputs[0], shape);
   std::optional<StagedWeights> weights;
   if (staged && matmul.inputs[1]->stage == Stage::Call && byte_size(matmul.inputs[1]->dtype) < 4)
-    weights.emplace(plan, matmul);
+    weights.emplace(plan, group);
   const MatmulProblem described = describe_problem(plan, group, shape, staged.has_value(), weights);
   const auto [tiling, layout] = choose_tiling(plan, group.anchor, described);
 
@@ -163,6 +163,7 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   add_constants(problem, tiling);
   add_sizes(problem, kernel, group);
   problem.constant("kIsBatched", shape.batch != 1);
+  kernel.add_size(problem, "batches", shape.batch);
   if (weights) {
     weights->describe(problem, kernel, layout.run);
   } else {
@@ -180,10 +181,11 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   Size blocks = shape.batch * row_tiles * divide_up(shape.columns.value(), tiling.columns) * tiling.cluster;
   if (tiling.is_persistent()) {
     blocks = min(blocks, tiling.most_blocks);
-    kernel.add_size(problem, "batches", shape.batch);
     kernel.add_size(problem, "blocks", blocks);
     problem.getter("bool", "runs_backward", kernel.turn_round());
   } else {
+    // The groups of a convolution lie side by side in each pixel.
+    problem.constant("kBatchesAreNeighbours", without_views(matmul.inputs[0])->is<op::Unfold>());
     problem.constant("kSharesWeights", 2 * described.rows < described.columns);
     problem.constant("kWeightsAreEarly", described.weights_are_early);
     problem.constant("kWeightsAreReadOnce", described.weights_are_early && plan.typical(row_tiles) <= 4 &&

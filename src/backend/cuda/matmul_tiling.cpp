@@ -67,7 +67,8 @@ bool fit_registers(MatmulTiling& t, const MatmulProblem& problem, int resident_b
   const int spare_at_end =
       spare + moments + std::min(t.rounds, 2) * per_round + problem.product_registers(t.columns, t.chunk);
   // The smallest tile may spill, so that any operands have a tiling.
-  const bool is_smallest = t.columns == 16 && t.row_groups * t.slices() == 1 && resident_blocks == 1;
+  const bool is_smallest = t.columns == (problem.weight_source == WeightSource::ByDepth ? 64 : 16) &&
+                           t.row_groups * t.slices() == 1 && resident_blocks == 1;
   if ((spare < 0 || spare_at_end < per_run / 2) && !is_smallest) return false;
   spare = std::max(spare, 0);
   t.early_runs = std::min(t.runs(), spare / per_run);
@@ -104,7 +105,8 @@ std::optional<MatmulTiling> complete(MatmulTiling t, const MatmulProblem& proble
   t.run = t.columns / t.parts % 32 == 0 ? problem.widest_run : 4;
   t.terms = problem.terms;
   t.threads = kWarpgroup * t.row_groups * t.depth_groups + (is_hopper(target) ? kWarp : 0);
-  if (!fit_shared_memory(t, shares ? half_of_shared_memory(target) : target.shared_bytes_per_block) ||
+  if (!t.suits(problem.weight_source) ||
+      !fit_shared_memory(t, shares ? half_of_shared_memory(target) : target.shared_bytes_per_block) ||
       !fit_registers(t, problem, shares ? 2 : 1)) {
     return std::nullopt;
   }
@@ -129,7 +131,7 @@ std::string MatmulProblem::to_string() const {
                    writes_moments     ? "written"
                    : moment_parts > 0 ? "read"
                                       : "none",
-                   weights_are_early, stages_weights);
+                   weights_are_early, static_cast<int>(weight_source));
 }
 
 bool WeightLayout::serves(const WeightLayout& other, const MatmulProblem& problem) const {
@@ -144,6 +146,12 @@ WeightLayout MatmulTiling::layout(const MatmulProblem& problem) const {
 
 int64_t MatmulTiling::blocks(const MatmulProblem& problem) const {
   return problem.batch * divide_up(problem.rows, cluster_rows()) * divide_up(problem.columns, columns) * cluster;
+}
+
+bool MatmulTiling::suits(WeightSource source) const {
+  const int share = is_persistent() ? columns / cluster : columns;
+  if (source == WeightSource::ByDepth) return share % 64 == 0 && run == 8;
+  return source == WeightSource::Packed || share % (4 * run) == 0;
 }
 
 int MatmulTiling::inbox_bytes() const {
@@ -173,7 +181,7 @@ std::vector<MatmulTiling> matmul_tilings(const MatmulProblem& problem, const Tar
     for (const int row_groups : {1, 2, 3}) {
       for (const int columns : {16, 32, 48, 64, 80, 96, 128, 192, 256}) {
         for (const auto& [cluster, depth_groups] : splits) {
-          if (staged ? !problem.can_stage || depth_groups > 1 : problem.stages_weights) continue;
+          if (staged ? !problem.can_stage || depth_groups > 1 : problem.weight_source != WeightSource::Packed) continue;
           if (row_groups * depth_groups > 4 || (row_groups > 1 && problem.rows <= 64 * (row_groups - 1))) continue;
           const MatmulTiling outline{staged, row_groups, columns, depth_groups, cluster};
           // All of shared memory is worth a try only where half of it does not hold everything.

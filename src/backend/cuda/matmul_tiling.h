@@ -8,6 +8,9 @@
 
 namespace tensorweld::cuda {
 
+/// products.cuh explains these. Weights that the copy engine takes as they lie need no packing in every call.
+enum class WeightSource : uint8_t { Packed, ByColumn, ByDepth };
+
 struct MatmulProblem {
   /// The depth is in units of two bytes, here and in a tiling.
   int64_t batch, rows, depth, columns;
@@ -16,8 +19,7 @@ struct MatmulProblem {
   int terms;
   /// Whether the copy engine can bring the input.
   bool can_stage;
-  /// Whether it also brings the weights, as they lie. That spares packing them in every call.
-  bool stages_weights;
+  WeightSource weight_source;
   /// The registers that direct code fills to get 16 bytes of the input.
   int input_registers;
   /// The registers that the epilogue's operands fill for 8 results: those that all rows share, and the others.
@@ -90,6 +92,8 @@ struct MatmulTiling {
   int64_t padded_depth() const { return int64_t{chunk} * rounds * slices(); }
   int runs() const { return columns / parts / 4 / run; }
   int inbox_bytes() const;
+  /// Whether the weights come in whole copies, and give the runs.
+  bool suits(WeightSource source) const;
   /// If each took one tile.
   int64_t blocks(const MatmulProblem& problem) const;
   WeightLayout layout(const MatmulProblem& problem) const;

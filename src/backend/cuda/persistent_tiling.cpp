@@ -82,9 +82,9 @@ std::optional<MatmulTiling> complete(MatmulTiling t, const MatmulProblem& proble
   const int together = t.weights_are_resident ? column_tiles : t.cluster;
   t.most_blocks = target.multiprocessors / together * together;
   t.band = t.weights_are_resident || column_tiles <= 2 * kBand ? 1 : kBand / t.cluster;
-  const bool halves_evenly = !problem.stages_weights || t.columns % (4 * t.run * t.cluster) == 0;
-  if (t.most_blocks == 0 || !halves_evenly || (problem.writes_moments && problem.columns % t.columns != 0) ||
-      !fit_shared_memory(t, problem, target) || !fit_registers(t, problem)) {
+  if (t.most_blocks == 0 || !t.suits(problem.weight_source) ||
+      (problem.writes_moments && problem.columns % t.columns != 0) || !fit_shared_memory(t, problem, target) ||
+      !fit_registers(t, problem)) {
     return std::nullopt;
   }
   t.cycles = estimate_cycles(t, problem);

@@ -20,6 +20,12 @@ std::vector<int> axes_from(int first, int count) {
   return axes;
 }
 
+std::vector<int> channels_last_order(int rank) {
+  std::vector<int> order = axes_from(0, rank);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
 Shape with_last(Shape shape, const Size& last) {
   shape.back() = last;
   return shape;
@@ -217,8 +223,23 @@ Graph split_wide_concats(const Graph& graph) {
 Graph unfold_windows(const Graph& graph) {
   return rewrite(graph, [](Rewriter& r, Value old) -> Value {
     if (const auto* pool = old->as<op::WindowReduce>()) {
-      Value windows = r.unfold(r[old->inputs[0]], r.identity(pool->reduction, old->dtype), pool->window);
-      return r.reshape(r.reduce(pool->reduction, windows, axes_from(old->rank() - 1, old->rank() - 2)), old->shape);
+      const auto pooled = [&](Value x) {
+        Value windows = r.unfold(x, r.identity(pool->reduction, old->dtype), pool->window);
+        return r.reduce(pool->reduction, windows, axes_from(old->rank() - 1, old->rank() - 2));
+      };
+      const std::vector<int> to_first = views::inverse(channels_last_order(old->rank()));
+      if (old->inputs[0]->op != Op(op::Transpose{channels_last_order(old->rank())}) ||
+          !std::ranges::all_of(r.uses().users(old),
+                               [&](Value user) { return user->op == Op(op::Transpose{to_first}); })) {
+        return r.reshape(pooled(r[old->inputs[0]]), old->shape);
+      }
+      // Where channels come first before and after, each is an image of its own.
+      Value planes = r[old->inputs[0]->inputs[0]];
+      Shape images = with_last(old->inputs[0]->shape, 1);
+      images[0] *= old->dim(-1);
+      Shape result;
+      for (const int axis : to_first) result.push_back(old->dim(axis));
+      return r.transpose(r.reshape(pooled(r.reshape(planes, images)), result), channels_last_order(old->rank()));
     }
     const auto* convolution = old->as<op::Convolution>();
     if (convolution == nullptr) return nullptr;

@@ -124,7 +124,7 @@ Floats run_wgmma(const std::string& step) {
 
 TEST(Hardware, WgmmaMultipliesWhatTheCopyEngineSwizzles) {
   REQUIRE_HOPPER();
-  EXPECT_EQ(run_wgmma("wgmma_shared<Half, 64>(d, lines + 2 * k, lines + 512 + 2 * k, k > 0)"),
+  EXPECT_EQ(run_wgmma("wgmma_shared<Half, 64, false>(d, lines + 2 * k, lines + 512 + 2 * k, k > 0)"),
             product(64, 64, 64, [](int k, int n) { return 4096 + 64 * n + k; }));
   EXPECT_EQ(run_wgmma("wgmma<Half, 64, true>(d, a + 4 * k, lines + 512 + 128 * k, k > 0)"),
             product(64, 64, 64, [](int k, int n) { return 4096 + 64 * k + n; }));

@@ -191,9 +191,9 @@ template <class T, int kColumns, bool kTransposed, class Sum>
 void wgmma(Sum* d, const uint32_t* a, uint64_t b, bool add) {
   emulator::machine->wgmma(emulator::kElement<T>, kColumns, kTransposed, d, a, 0, b, add);
 }
-template <class T, int kColumns, class Sum>
+template <class T, int kColumns, bool kTransposed, class Sum>
 void wgmma_shared(Sum* d, uint64_t a, uint64_t b, bool add) {
-  emulator::machine->wgmma(emulator::kElement<T>, kColumns, false, d, nullptr, a, b, add);
+  emulator::machine->wgmma(emulator::kElement<T>, kColumns, kTransposed, d, nullptr, a, b, add);
 }
 
 #endif

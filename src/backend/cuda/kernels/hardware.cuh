@@ -353,9 +353,9 @@ TW_INLINE void pin(int32_t& value) { asm volatile("" : "+r"(value)); }
 #define TW_FROM_REGISTERS(types, c, signs, layout, n, sums, i0, i1, i2, i3, i4, i5, i6)                                    \
   asm volatile(TW_WGMMA(types, n, sums, i0) "{%" #i1 ", %" #i2 ", %" #i3 ", %" #i4 "}, %" #i5 ", p" signs layout(", %" #i6) "; }" \
                : TW_SUMS_##sums(c) : "r"(int{add}), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kTransposed}))
-#define TW_FROM_SHARED(types, c, signs, layout, n, sums, i0, i1, i2, ...)                       \
-  asm volatile(TW_WGMMA(types, n, sums, i0) "%" #i1 ", %" #i2 ", p" signs layout(", 0, 0") "; }" \
-               : TW_SUMS_##sums(c) : "r"(int{add}), "l"(a), "l"(b))
+#define TW_FROM_SHARED(types, c, signs, layout, n, sums, i0, i1, i2, i3, ...)                       \
+  asm volatile(TW_WGMMA(types, n, sums, i0) "%" #i1 ", %" #i2 ", p" signs layout(", 0, %" #i3) "; }" \
+               : TW_SUMS_##sums(c) : "r"(int{add}), "l"(a), "l"(b), "n"(int{kTransposed}))
 // Only floats take signs, and only 16-bit ones a layout.
 #define TW_WITH(text) text
 #define TW_WITHOUT(text)
@@ -388,8 +388,8 @@ template <class T, int kColumns, bool kTransposed, class Sum>
 TW_INLINE void wgmma(Sum* d, const uint32_t* a, uint64_t b, bool add) {
   TW_EVERY_SHAPE(TW_FROM_REGISTERS);
 }
-/// The same with both operands in shared memory and K-major.
-template <class T, int kColumns, class Sum>
+/// The same with both operands in shared memory, and `a` K-major.
+template <class T, int kColumns, bool kTransposed, class Sum>
 TW_INLINE void wgmma_shared(Sum* d, uint64_t a, uint64_t b, bool add) {
   TW_EVERY_SHAPE(TW_FROM_SHARED);
 }

@@ -29,11 +29,14 @@ class Matmul {
     const auto row_tiles = static_cast<uint32_t>(divide_up<Index>(p.rows(), 64 * P::kRowGroups));
     const uint32_t tile = static_cast<uint32_t>(block_x()) / P::kCluster;
     // Neighbouring blocks share the larger operand, so that L2 serves them together.
-    const uint32_t place = P::kIsBatched ? tile % (row_tiles * column_tiles) : tile;
+    const auto batches = static_cast<uint32_t>(p.batches());
+    const uint32_t place = !P::kIsBatched             ? tile
+                           : P::kBatchesAreNeighbours ? tile / batches
+                                                      : tile % (row_tiles * column_tiles);
     first_column_ = static_cast<Index>(P::kSharesWeights ? place / row_tiles : place % column_tiles) * P::kColumns;
     first_row_ =
         static_cast<Index>(P::kSharesWeights ? place % row_tiles : place / column_tiles) * (64 * P::kRowGroups);
-    batch_ = P::kIsBatched ? tile / column_tiles / row_tiles : 0;
+    batch_ = !P::kIsBatched ? 0 : P::kBatchesAreNeighbours ? tile % batches : tile / column_tiles / row_tiles;
   }
 
   TW_INLINE void run() {

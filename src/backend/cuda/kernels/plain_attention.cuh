@@ -30,16 +30,22 @@ class PlainAttention {
     queries.fetch(p_, batch_, head_, first_query_, p_.queries());
     TW_EACH(row, P::kRows) peaks_[row] = -kInfinity;
     const Index end = P::kCausal ? least(p_.keys(), first_query_ + kQueries) : p_.keys();
-    for (Index first_key = 0; first_key < end; first_key += kKeys) {
-      Lines<typename P::Key, kKeys, P::kKeySize> keys;
-      Lines<typename P::Value, kKeys, P::kValueSize> values;
+    Lines<typename P::Key, kKeys, P::kKeySize> keys;
+    Lines<typename P::Value, kKeys, P::kValueSize> values;
+    const auto fetch = [&](Index first_key) {
       keys.fetch(p_, batch_, head_ / P::kHeadsPerKey, first_key, p_.keys());
       values.fetch(p_, batch_, head_ / P::kHeadsPerKey, first_key, p_.keys());
-      if (first_key == 0) queries.store(p_, queries_, kKeyStride);
+    };
+    fetch(0);
+    queries.store(p_, queries_, kKeyStride);
+    for (Index first_key = 0; first_key < end; first_key += kKeys) {
+      Masks masks;
+      fetch_masks(masks, first_key);
       keys.store(p_, keys_, kKeyStride);
       values.store(p_, values_, kValueStride);
       sync_block();
-      weigh(first_key);
+      if (first_key + kKeys < end) fetch(first_key + kKeys);
+      weigh(masks, first_key);
       sync_warp();
       mix();
       sync_block();
@@ -79,12 +85,21 @@ class PlainAttention {
 
   TW_INLINE Index query(int row) const { return first_query_ + warp_ * P::kRows + row; }
 
-  TW_INLINE float masked(float score, int row, Index key) const {
+  using Masks = typename P::Mask[2][P::kRows];
+
+  TW_INLINE void fetch_masks([[maybe_unused]] Masks& masks, [[maybe_unused]] Index first_key) const {
+    if constexpr (P::kHasMask) {
+      TW_EACH(i, 2) TW_EACH(row, P::kRows) {
+        masks[i][row].prepare(p_, batch_, head_, least(query(row), p_.queries() - 1),
+                              least(first_key + i * kWarp + lane_index(), p_.keys() - 1));
+        masks[i][row].fetch(p_);
+      }
+    }
+  }
+
+  TW_INLINE float masked(float score, [[maybe_unused]] typename P::Mask& mask, int row, Index key) const {
     if (key >= p_.keys() || (P::kCausal && key > query(row))) return -kInfinity;
     if constexpr (P::kHasMask) {
-      typename P::Mask mask;
-      mask.prepare(p_, batch_, head_, least(query(row), p_.queries() - 1), key);
-      mask.fetch(p_);
       const auto value = widen(mask.finish(p_)[0]);
       if constexpr (P::kMaskIsAdded) return value == -kInfinity ? value : score + value;
       if (!value) return -kInfinity;
@@ -93,7 +108,7 @@ class PlainAttention {
   }
 
   /// Leaves the warp's weights of a tile in shared memory, and scales down what it has mixed so far.
-  TW_INLINE void weigh(Index first_key) {
+  TW_INLINE void weigh(Masks& masks, Index first_key) {
     float scores[2][P::kRows] = {};
     _Pragma("unroll 4") for (int k = 0; k < P::kKeySize; k += 4) {
       Vec<float, 4> keys[2];
@@ -104,7 +119,7 @@ class PlainAttention {
       }
     }
     TW_EACH(row, P::kRows) TW_EACH(i, 2) {
-      scores[i][row] = masked(scores[i][row] * P::kScale, row, first_key + i * kWarp + lane_index());
+      scores[i][row] = masked(scores[i][row] * P::kScale, masks[i][row], row, first_key + i * kWarp + lane_index());
     }
     Vec<float, P::kRows> weights[2];
     TW_EACH(row, P::kRows) {

@@ -7,21 +7,26 @@
 
 namespace tensorweld {
 
-template <bool kIsStaged, int kChunk>
+enum class WeightSource : uint8_t {
+  Packed,
+  ByColumn,  ///< They lie as [column, depth], and weight_map() makes the copy engine put each group of 4 runs in order.
+  ByDepth,   ///< They lie as [batch, depth, column]. The columns keep their order, and the lanes trade their sums.
+};
+
+template <WeightSource kSource, int kChunk>
 struct WeightCells : Blocked<kChunk / 8> {};
 template <int kChunk>
-struct WeightCells<true, kChunk> : Swizzled<64> {};
+struct WeightCells<WeightSource::ByColumn, kChunk> : Swizzled<64> {};
+template <int kChunk>
+struct WeightCells<WeightSource::ByDepth, kChunk> : SwizzledAcross {};
 
 /// A tile's columns of the weights. A chunk of the depth has kTerms blocks: the weights, and then, for float32
 /// accuracy, their corrections.
-///
-/// Weights are packed, unless kStagesWeights. Then they lie as [column, depth], and weight_map() makes the copy engine
-/// put each group of 4 runs in order.
 template <class P>
 class TileWeights {
  public:
   using Index = typename P::Index;
-  using Layout = WeightCells<P::kStagesWeights, P::kChunk>;
+  using Layout = WeightCells<P::kWeightSource, P::kChunk>;
   static constexpr int kTermBytes = P::kColumns * P::kChunk * 2;
   static constexpr int kChunkBytes = P::kTerms * kTermBytes;
 
@@ -40,7 +45,13 @@ class TileWeights {
   TW_INLINE void copy(int chunk, uint32_t address, uint32_t barrier, int rank = 0) const {
     constexpr int kShare = kTermBytes / kBlocks;
     address += rank * kShare;
-    if constexpr (P::kStagesWeights) {
+    if constexpr (P::kWeightSource == WeightSource::ByDepth) {
+      TW_EACH(panel, P::kColumns / kBlocks / 64) {
+        copy_box<kBlocks>(address + panel * 8192, p_.weight_map(),
+                          first_column_ + rank * (P::kColumns / kBlocks) + 64 * panel,
+                          (first_chunk_ + chunk) * P::kChunk, batch_, 0, barrier);
+      }
+    } else if constexpr (P::kWeightSource == WeightSource::ByColumn) {
       const auto first_run =
           static_cast<int>((batch_ * P::kPackedColumns + first_column_ + rank * (P::kColumns / kBlocks)) / P::kRun);
       TW_EACH(group, P::kColumns / kBlocks / (4 * P::kRun)) {
@@ -114,6 +125,7 @@ class Products {
   TW_INLINE void wait() {
     wait_for_products<0>();
     pin_all(sums_);
+    if constexpr (P::kWeightSource == WeightSource::ByDepth) gather_runs();
   }
 
   /// The lane's `i`th value in its `row`th row. Each block has two of those, 8 rows apart.
@@ -125,6 +137,19 @@ class Products {
   static constexpr int kSteps = P::kChunk / 16;
   static constexpr int kSums = P::kColumns / 2;
   static constexpr int kBlockBytes = 64 * P::kChunk * 2;
+
+  /// Of each 4 blocks of 8 columns, a lane has one pair. Afterwards it has the 4 pairs of one block.
+  TW_INLINE void gather_runs() {
+    static_assert(P::kRun == 8);
+    TW_EACH(turn, 2) TW_EACH(i, kBlocks * kSums) {
+      const int apart = 4 << turn;
+      if ((i & apart) != 0) continue;
+      const bool is_upper = (lane_in_quad() >> turn & 1) != 0;
+      const Sum traded = shuffle_xor(is_upper ? sums_[i] : sums_[i + apart], 1 << turn);
+      sums_[i] = is_upper ? traded : sums_[i];
+      sums_[i + apart] = is_upper ? sums_[i + apart] : traded;
+    }
+  }
 
   template <class Element>
   static TW_INLINE void start(Sum* sums, const uint32_t* words, int weights, bool add) {

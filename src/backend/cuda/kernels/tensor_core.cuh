@@ -13,6 +13,7 @@ namespace tensorweld {
 template <int kCellsPerLine>
 struct Blocked {
   static TW_INLINE int offset(int line, int cell) { return ((line / 8 * kCellsPerLine + cell) * 8 + line % 8) * 16; }
+  static constexpr bool kIsTransposed = false;
   static constexpr uint64_t kDescriptor = uint64_t{128 / 16} << 16 | uint64_t{kCellsPerLine * 128 / 16} << 32;
 };
 
@@ -22,7 +23,15 @@ struct Swizzled {
   static TW_INLINE int offset(int line, int cell) {
     return (cell / 8 * kLines + line) * 128 + (cell % 8 ^ line % 8) * 16;
   }
+  static constexpr bool kIsTransposed = false;
   static constexpr uint64_t kDescriptor = uint64_t{1024 / 16} << 16 | uint64_t{1024 / 16} << 32 | uint64_t{1} << 62;
+};
+
+/// Swizzled panels of 64 columns by 64 values of K, with the columns along the lines. Here a cell counts along K.
+struct SwizzledAcross {
+  static TW_INLINE int offset(int /*line*/, int cell) { return cell * 1024; }
+  static constexpr bool kIsTransposed = true;
+  static constexpr uint64_t kDescriptor = uint64_t{8192 / 16} << 16 | uint64_t{1024 / 16} << 32 | uint64_t{1} << 62;
 };
 
 /// Starts sums = a b, or sums += a b if `add`, over 32 bytes of K. b has its columns along the layout's lines, or
@@ -51,8 +60,9 @@ TW_INLINE void multiply(Sum* sums, const uint32_t* a, uint32_t address, int line
 /// The same with a in shared memory too, 64 lines of it. `cell` is the place along K in both.
 template <class T, int kColumns, class LeftLayout, class RightLayout, class Sum>
 TW_INLINE void multiply_shared(Sum* sums, uint32_t a_address, uint32_t b_address, int cell, bool add) {
-  wgmma_shared<T, kColumns>(sums, LeftLayout::kDescriptor | (a_address / 16 + LeftLayout::offset(0, cell) / 16),
-                            RightLayout::kDescriptor | (b_address / 16 + RightLayout::offset(0, cell) / 16), add);
+  wgmma_shared<T, kColumns, RightLayout::kIsTransposed>(
+      sums, LeftLayout::kDescriptor | (a_address / 16 + LeftLayout::offset(0, cell) / 16),
+      RightLayout::kDescriptor | (b_address / 16 + RightLayout::offset(0, cell) / 16), add);
 }
 #endif
 

@@ -322,11 +322,10 @@ class Fuser {
     }
     if (node->is_view()) return false;
     // Of a large value that only element-wise work reads, it is cheaper to store the reductions behind it.
-    const bool is_cheaper_again =
-        is_large(node) && !any([](const Access& access) { return access.group->family != Family::Elementwise; });
-    if (own.estimate.follows_reduction && !is_cheaper_again &&
-        any([](const Access& access) { return !access.aligned; }))
-      return true;
+    const auto needs_it_stored = [&](const Access& access) {
+      return !access.aligned && !(is_large(node) && access.group->family == Family::Elementwise);
+    };
+    if (own.estimate.follows_reduction && any(needs_it_stored)) return true;
     const bool is_distance = own.estimate.follows_reduction && own.estimate.cost <= kTrivialCost && is_large(node);
     return (!has_one_reader(node) && !is_distance) || own.accesses.size() > kMostPaths;
   }

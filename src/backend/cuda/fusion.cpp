@@ -18,6 +18,8 @@ constexpr int kDecodeBudget = 16;
 constexpr int kSmallMatmulBudget = 3;
 constexpr int kTransposeBudget = 8;
 constexpr int kTrivialCost = 2;
+/// Of the distance from a mean.
+constexpr int kDistanceCost = 5;
 /// For all the terms of an unrolled reduction together.
 constexpr int kUnrolledBudget = 512;
 /// The longest chain of nodes in one kernel, which bounds its code and the emitter's recursion. A Reshape counts as
@@ -326,7 +328,7 @@ class Fuser {
       return !access.aligned && !(is_large(node) && access.group->family == Family::Elementwise);
     };
     if (own.estimate.follows_reduction && any(needs_it_stored)) return true;
-    const bool is_distance = own.estimate.follows_reduction && own.estimate.cost <= kTrivialCost && is_large(node);
+    const bool is_distance = own.estimate.follows_reduction && own.estimate.cost <= kDistanceCost && is_large(node);
     return (!has_one_reader(node) && !is_distance) || own.accesses.size() > kMostPaths;
   }
 

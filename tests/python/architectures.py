@@ -177,7 +177,9 @@ ARCHITECTURES = {
     "llama": from_transformers("llama", DECODER, head="AutoModelForCausalLM"),
     "mixtral": from_transformers("mixtral", EXPERTS),
     "qwen3_moe": from_transformers(
-        "qwen3_moe", DECODER | {"num_experts": 12, "num_experts_per_tok": 1, "moe_intermediate_size": 16}, lambda: tokens(4)
+        "qwen3_moe",
+        DECODER | {"num_experts": 12, "num_experts_per_tok": 1, "moe_intermediate_size": 16},
+        lambda: tokens(4),
     ),
     "modernbert": from_transformers("modernbert", TEXT | {"local_attention": 4, "cls_token_id": 0, "sep_token_id": 2}),
     "mpnet": from_transformers("mpnet", TEXT),

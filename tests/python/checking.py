@@ -9,6 +9,13 @@ from torch.utils import _pytree as pytree
 
 import tensorweld
 
+RUNS_ALL = "TENSORWELD_TEST_ALL" in os.environ or torch.cuda.is_available()
+
+
+def skip_unless_all(is_slow=True):
+    if is_slow and not RUNS_ALL:
+        pytest.skip("it is slow without a GPU; TENSORWELD_TEST_ALL=1 runs it")
+
 
 class Function(torch.nn.Module):
     """A function as a module. Keyword tensors become buffers, and follow the inputs as its arguments."""

@@ -3,16 +3,14 @@
 A seeded share runs by default. All run on a real GPU, and with TENSORWELD_TEST_ALL=1.
 """
 
-import os
 import random
 
 import pytest
 import torch
 
 from architectures import ARCHITECTURES
-from checking import check
+from checking import RUNS_ALL, check
 
-RUNS_ALL = "TENSORWELD_TEST_ALL" in os.environ or torch.cuda.is_available()
 # The emulator compiles each kernel with the host's compiler, which is slow.
 SHARES = {"cpu": 10, "cuda": 1}
 ORDER = random.Random(0).sample(sorted(ARCHITECTURES), len(ARCHITECTURES))

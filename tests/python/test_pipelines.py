@@ -9,7 +9,7 @@ import transformers
 
 import tensorweld
 from architectures import BOTH, DECODER, T5, TEXT, TOKENS, UNET, VAE, WHISPER
-from checking import device_of
+from checking import assert_close, device_of, skip_unless_all
 
 MODELS = {
     "llama": ("AutoModelForCausalLM", DECODER),
@@ -58,8 +58,7 @@ def generate_both(models, inputs, **options):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_new_lengths_and_batches_need_no_build(name, backend):
-    if backend == "cuda" and name != "llama" and not torch.cuda.is_available():
-        pytest.skip("the emulator takes too long")
+    skip_unless_all(backend == "cuda" or name in ("gpt2", "bart"))
     models = pair(name, backend)
     generate_both(models, prompts(models[0], 1, 6))
     builds = tensorweld.report(models[1]).builds
@@ -166,21 +165,27 @@ def test_merged_weights_reach_prompt_and_tokens():
 
 
 @pytest.mark.gpu
-def test_a_token_gets_the_decoding_kernels_and_shares_the_prompt_s_weights(cuda):
-    _, model = new_pair("llama", cuda, torch.float16, hidden_size=64, head_dim=16, intermediate_size=128)
-    model.generate(**prompts(model, 1, 6), max_new_tokens=3, min_new_tokens=3)
-    report = tensorweld.report(model)
-    prompt, token, _ = report.engines
+def test_a_token_gets_the_decoding_kernels_and_the_only_copy_of_the_weights(cuda, monkeypatch):
+    monkeypatch.setattr("tensorweld._accelerate.engines._can_read_in_place", lambda *_: True)  # For the emulator.
+    plain, model = new_pair("llama", cuda, torch.float16, hidden_size=64, head_dim=16, intermediate_size=128)
+    inputs = prompts(model, 1, 6)
+    wanted = {"max_new_tokens": 3, "min_new_tokens": 3, "return_dict_in_generate": True, "output_logits": True}
+    wanted["prefix_allowed_tokens_fn"] = lambda *_: [7]
+    logits = [
+        torch.cat(each.generate(**inputs, **wanted).logits) for each in (model, copy.deepcopy(plain).float(), plain)
+    ]
+    assert_close(logits[0], logits[2], logits[1], narrow=True)
+
+    prompt, token, batched = tensorweld.report(model).engines
     kernels = [step.kernel for step in token.steps]
     assert kernels.count("attention_decode") == 2 and kernels.count("matvec") == 4 * 2 + 1 and "scatter" not in kernels
-    assert token.weight_bytes < sum(weight.nbytes for weight in model.parameters()) / 2
-    assert prompt.weight_bytes > 0
+    weight_bytes = sum(weight.nbytes for weight in model.parameters())
+    assert batched.weight_bytes == 0 and prompt.weight_bytes < weight_bytes / 20 and token.weight_bytes < weight_bytes
 
 
 def test_a_diffusers_pipeline_gives_the_same_images_at_any_resolution(backend):
     diffusers = pytest.importorskip("diffusers")
-    if backend == "cuda" and not torch.cuda.is_available():
-        pytest.skip("the emulator takes too long")
+    skip_unless_all(backend == "cuda")
     absent = dict.fromkeys(["text_encoder", "tokenizer", "safety_checker", "feature_extractor"])
     plain = diffusers.StableDiffusionPipeline(
         vae=diffusers.AutoencoderKL(**VAE).eval(),

@@ -91,14 +91,18 @@ def _step(
 
 def _token_step(forward: Callable[..., Any], arguments: dict[str, Any], prefix: str, *state: Any) -> Any:
     """Also moves the positions on, so that the next step needs nothing but its token."""
-    results = _step(forward, arguments, prefix, *state)
-    state[-1].add_(1)
-    if (ids := arguments.get(prefix + "position_ids")) is not None:
-        ids.add_(1)
+    # The model gets copies, since a write after it has taken views would have PyTorch trace it all again.
+    ids = {name: value for name, value in arguments.items() if name == prefix + "position_ids" and value is not None}
+    *buffers, position = state
+    results = _step(
+        forward, arguments | {name: x.clone() for name, x in ids.items()}, prefix, *buffers, position.clone()
+    )
+    for positions in (position, *ids.values()):
+        positions.add_(1)
     return results
 
 
-_PROMPT = Task(_step, Favourite.NONE, ignores_ones=True)
+_PROMPT = Task(_step, Favourite.NONE, ignores_ones=True, is_rare=True)
 _TOKEN = Task(_token_step, Favourite.ONE_ROW, ignores_ones=True)
 
 
@@ -178,6 +182,8 @@ class Decoding:
         self._arguments = {main: self.tokens} | {k: v for k, v in kwargs.items() if k != "past_key_values"}
         batch, self._count = self.tokens.shape[:2]
         self._task = _TOKEN if self._count == 1 else _PROMPT
+        if self._count > 1 and isinstance(kept := kwargs.get("logits_to_keep"), int) and kept == self._count:
+            self._arguments["logits_to_keep"] = 0  # All, said in a way that serves every number of guessed tokens.
         if self._count == 1 and (ids := kwargs.get(prefix + "position_ids")) is not None:
             self._arguments[prefix + "position_ids"] = ids.clone()
 

@@ -25,6 +25,7 @@ from tensorweld._pytorch.pipeline import Options
 _MOST_VARIANTS = 16
 _MOST_STRUCTURES = 4
 _MOST_SHAPES = 4096
+_ROOM_FOR_COPIES = 1.25
 # torch.export keeps its state in globals.
 _TRACING = threading.RLock()
 
@@ -44,6 +45,7 @@ class Task:
     function: Function
     favourite: Favourite
     ignores_ones: bool = False  # Whether it is known to take the same path where a size is 1.
+    is_rare: bool = False  # Whether its calls are too few to deserve a prepared copy of the weights.
 
 
 @dataclass
@@ -54,6 +56,7 @@ class Compiled:
     variants: dict[Any, list[Variant]] = field(default_factory=dict)
     failures: dict[Any, str] = field(default_factory=dict)
     chosen: dict[Any, tuple[Variant, TorchEngine]] = field(default_factory=dict)  # By kind and shapes.
+    are_weights_live: bool = False
     notes: dict[str, Any] = field(default_factory=dict)  # For the callers' use.
 
     def all_variants(self) -> list[Variant]:
@@ -223,17 +226,19 @@ class Engines:
                 return self._give_up(call, error)
         if len(compiled.chosen) >= _MOST_SHAPES:
             compiled.chosen.clear()
-        if chosen[0].weights is not None:
-            compiled.chosen[call.kind, call.shapes] = chosen
+        compiled.chosen[call.kind, call.shapes] = chosen
         return chosen
 
     def _try(self, variant: Variant, call: _Call, eager: Callable[[], Any]) -> tuple[Variant, TorchEngine] | None:
-        if variant.weights is None and (not variant.engines or variant.engine_for(call.shapes)):
-            if variant.load(self._follow()):
-                self.refits += 1
-            else:
-                self.builds.append("its weights changed, and its engine cannot be refitted")
-        if (engine := variant.engine_for(call.shapes)) is None:
+        known, is_stale = variant.engine_for(call.shapes), variant.weights is None
+        if known is None and variant.engines:
+            return None
+        engine = variant.load(self._follow(), known)
+        if engine is known:
+            self.refits += is_stale
+        else:
+            self.builds.append("its weights changed, and its engine cannot be refitted")
+        if not engine._takes(call.shapes):
             return None
         ones = variant.varying_ones(call.shapes)
         if any(ones) and not call.task.ignores_ones and ones not in variant.holds_at:
@@ -245,7 +250,10 @@ class Engines:
     def _trace(self, call: _Call, eager: Callable[[], Any]) -> tuple[Variant, TorchEngine]:
         """The most general trace that serves the call."""
         compiled, watch = self._recent[0], self._follow()
-        cause = self._cause(call)
+        if not compiled.variants:
+            compiled.are_weights_live = not _has_room_for_copies(watch.tensors)
+        cause = self._cause(call) + "; the GPU has no room to prepare its weights" * compiled.are_weights_live
+        are_live = compiled.are_weights_live or (call.task.is_rare and _can_read_in_place(watch.tensors, self._options))
         attempts = list(Varying) if self._varies else [Varying.NONE]
         if any(False in variant.holds_at.values() for variant in compiled.variants.get(call.kind, [])):
             attempts = attempts[-2:]
@@ -254,7 +262,9 @@ class Engines:
         for varying in attempts:
             try:
                 with _TRACING:
-                    variant = Variant(watch, call.task.function, call.pattern, call.tensors, varying, self._options)
+                    variant = Variant(
+                        watch, call.task.function, call.pattern, call.tensors, varying, self._options, are_live
+                    )
             except Error:
                 if varying is Varying.NONE:
                     raise
@@ -262,12 +272,13 @@ class Engines:
                 continue
             self.builds.append(cause)
             compiled.variants.setdefault(call.kind, []).append(variant)
-            if chosen := self._try(variant, call, eager):
+            if self._try(variant, call, eager):
                 if call.task.favourite is Favourite.FIRST_CALL:
-                    variant.specialise(watch, call.shapes)
+                    variant.specialise(watch, call.shapes, call.shapes)
                 elif call.task.favourite is Favourite.ONE_ROW:
-                    variant.specialise(watch, [[1][: len(shape)] for shape in call.shapes])
-                return variant, variant.engine_for(call.shapes) or chosen[1]
+                    variant.specialise(watch, [[1][: len(shape)] for shape in call.shapes], call.shapes)
+                return variant, variant.load(watch, variant.engine_for(call.shapes))
+            variant.release()
             cause = "it treats a size of 1 differently"
         raise Error("its engine does not take the shapes that it was built for")
 
@@ -293,6 +304,22 @@ def _gradient_obstacle(call: _Call, module: torch.nn.Module) -> str | None:
     if module.training or any(tensor.requires_grad for tensor in call.tensors) or call.kind[-1]:
         return "gradients are on, in training mode, under autocast or for an input; use eval() and torch.no_grad()"
     return None
+
+
+def _can_read_in_place(tensors: Sequence[torch.Tensor], options: Options) -> bool:
+    """Whether the weights are on the GPU that will run them."""
+    device = torch.device(options.for_build_on(tensors[0].device).device) if tensors else None
+    return all(tensor.is_cuda and tensor.device == device for tensor in tensors if tensor.dim() > 1)
+
+
+def _has_room_for_copies(tensors: Sequence[torch.Tensor]) -> bool:
+    """Merging and folding take at most about as much memory as the weights do."""
+    on_gpu = {tensor.untyped_storage(): tensor for tensor in tensors if tensor.is_cuda}
+    if not on_gpu:
+        return True
+    torch.cuda.empty_cache()  # What PyTorch held for the call that it has just made.
+    free, _ = torch.cuda.mem_get_info(next(iter(on_gpu.values())).device)
+    return free > _ROOM_FOR_COPIES * sum(storage.nbytes() for storage in on_gpu)
 
 
 def _agree(ours: Sequence[torch.Tensor], theirs: Sequence[torch.Tensor]) -> bool:

@@ -63,6 +63,7 @@ class Variant:
         example: list[Any],
         varying: Varying,
         options: Options,
+        are_live: bool,
     ) -> None:
         root, noted = watch.modules[0], list[Pattern]()
         forward = "_old_forward" if hasattr(root, "_hf_hook") else "forward"
@@ -79,24 +80,28 @@ class Variant:
         self._constant_stamps = {name: stamps.stamp(constant) for name, constant in self._constants.items()}
         self.results, self._varying = noted[-1], self._compilation.varying_axes()
         self.engines: list[TorchEngine] = []  # The most special is first.
-        self.weights: Weights | None = None  # What the engines have.
-        self._shapes: list[Shapes] = [()]
+        self.weights: Weights | None = None  # What the loaded engines have.
+        self._are_live = are_live
+        self._loaded: list[TorchEngine] = []  # An engine takes memory only once it is used.
 
-        self.load(watch)
-        general = self.engines[0]
+        general = self.load(watch, None)
         self.state_names = general._state_names
         # Whether a second run of a call would change nothing, not even the random numbers that follow.
         self.is_repeatable = not any(each.updated for each in general._inputs) and not general.report().fallback_ops
         # By where a call has sizes of 1: whether it gives PyTorch's results, although it was traced at 2.
         self.holds_at: dict[tuple[bool, ...], bool] = {}
 
-    def specialise(self, watch: Watch, shapes: Shapes) -> None:
+    def specialise(self, watch: Watch, shapes: Shapes, first_call: Shapes) -> None:
         """Adds an engine for these shapes alone, whose kernels know them. It needs no further trace."""
         fixes_any = any(any(axes[: len(shape)]) for axes, shape in zip(self._varying, shapes, strict=True))
-        if fixes_any and self.engines[0].backend != "cpu" and not self.engines[0].report().fallback_ops:
+        if fixes_any and self.engines[0].backend != "cpu" and self.engines[0]._release():
             with stamps.only_reading(watch.tensors):
-                self.engines.insert(0, self._compilation.build(self.weights, shapes))
-            self._shapes.insert(0, shapes)
+                special = self._compilation.build(self.weights, shapes)
+            self.engines.insert(0, special)
+            self._loaded = [special]
+            if not special._takes(first_call):
+                special._release()
+                self._loaded = []
 
     def engine_for(self, shapes: Shapes) -> TorchEngine | None:
         return next((engine for engine in self.engines if engine._takes(shapes)), None)
@@ -114,24 +119,29 @@ class Variant:
             for name, place in self._places.items()
         )
 
-    def load(self, watch: Watch) -> bool:
-        """Gives the engines the module's weights. False if that took building them."""
-        weights = Weights(
+    def load(self, watch: Watch, engine: TorchEngine | None) -> TorchEngine:
+        """Gives an engine the module's weights. If it cannot take them, a new general engine replaces all."""
+        if engine is not None and engine in self._loaded:
+            return engine
+        weights = self.weights or Weights(
             {name: watch.tensors[place] for name, place in self._places.items()} | self._constants,
             {name: watch.stamps[place] for name, place in self._places.items()} | self._constant_stamps,
+            self._are_live,
         )
         with stamps.only_reading(watch.tensors):
-            is_refitted = bool(self.engines) and all(engine._refit(weights) for engine in self.engines)
-            if not is_refitted:
-                self.engines = [self._compilation.build(weights, shapes) for shapes in self._shapes]
+            if engine is None or not engine._refit(weights):
+                engine = self._compilation.build(weights)
+                self.engines, self._loaded = [engine], []
         self.weights = weights
-        return is_refitted
+        self._loaded.append(engine)
+        return engine
 
     def release(self) -> None:
         """Lets go of the weights, and of all memory on a GPU."""
-        if self.weights is not None and not all(engine._release() for engine in self.engines):
-            self.engines = []
         self.weights = None
+        if not all(engine._release() for engine in self._loaded):
+            self.engines = []
+        self._loaded = []
 
     def note_writes(self) -> None:
         """Engines write through bare addresses. Asking for one tells PyTorch, and so the variants that only read."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,7 +12,7 @@ import torch
 
 from tensorweld import _core
 from tensorweld._engine import Engine
-from tensorweld._pytorch.convention import Convention
+from tensorweld._pytorch.convention import Convention, Port
 from tensorweld._pytorch.handover import Handover
 from tensorweld._pytorch.tensors import TorchAccess, identity
 
@@ -34,6 +35,7 @@ class Weights:
 
     tensors: Mapping[str, torch.Tensor]
     stamps: Mapping[str, int] = field(default_factory=dict)
+    are_live: bool = False  # Whether matrices are read as they are, which is slower and takes no memory.
 
 
 def _dense(tensor: Any, order: list[int], device: torch.device) -> torch.Tensor:
@@ -51,7 +53,7 @@ class WeightLayout:
         stored = {i: s for i, s in enumerate(handover.sources) if s.stored is not None}
         name_of = {i: names[identity(source.stored)] for i, source in stored.items()}  # type: ignore[arg-type]
         self._orders = {name_of[i]: stored[i].order for i in translation.weight_sources}
-        # The tensors that calls write, and those whose values are compiled in.
+        # The tensors that calls write or read live, and those whose values are compiled in.
         self.state = {name_of[i]: stored[i].stored for i in translation.input_sources if i in stored}
         unused = stored.keys() - {*translation.weight_sources, *translation.input_sources}
         self._literals = {name_of[i]: stored[i].stored.clone() for i in unused if "lifted_tensor" in name_of[i]}
@@ -104,12 +106,18 @@ class TorchEngine(Engine):
         stamps: Mapping[str, int] | None = None,
     ) -> None:
         built, access, self._layout = build(handover, options, handover.sizes.conditions(), stamps)
+        self._state_order = list(self._layout.state)
+        self._state_shapes = [tensor.shape for tensor in self._layout.state.values()]
+        self._bind(built, access, convention)
+        ports = self._inputs[len(convention.inputs) :]
+        self._state_names = [name for name, port in zip(self._state_order, ports, strict=True) if port.updated]
+
+    def _bind(self, built: _core.Built, access: TorchAccess, convention: Convention) -> None:
         super().__init__(built, access, convention, list(self._layout.state.values()))
-        self._state_names = list(self._layout.state)
 
     def _takes(self, shapes: Sequence[Sequence[int]]) -> bool:
         try:
-            self._check_shapes([*shapes, *(tensor.shape for tensor in self._layout.state.values())])
+            self._check_shapes([*shapes, *self._state_shapes])
         except _core.Error:
             return False
         return True
@@ -124,3 +132,27 @@ class TorchEngine(Engine):
         if is_released:
             self._layout.lent = []
         return is_released
+
+
+class LiveEngine(TorchEngine):
+    """Passes live weights with each call, which must be a flat one, so that it can let go of them."""
+
+    def _bind(self, built: _core.Built, access: TorchAccess, convention: Convention) -> None:
+        state, self._layout.state = self._layout.state, {}
+        self._live = list(state.values())
+        wider = copy.copy(convention)
+        wider.inputs = [*convention.inputs, *(Port(name, tensor.device, -1, []) for name, tensor in state.items())]
+        Engine.__init__(self, built, access, wider, [])
+
+    def __call__(self, *tensors: torch.Tensor) -> Any:
+        if len(live := self._live) != len(self._state_order):
+            raise _core.Error("the engine has given its weights back; refit it first")
+        return super().__call__(*tensors, *live)
+
+    def _refit(self, weights: Weights) -> bool:
+        self._live = [weights.tensors[name] for name in self._state_order]
+        return super()._refit(weights)
+
+    def _release(self) -> bool:
+        self._live = []
+        return super()._release()

@@ -99,7 +99,10 @@ class Handover:
         self._stored: dict[tuple[Any, ...], _core.Tensor] = {}
         self._has_autocast = False
 
-        sources = [self._source(place, node) for place, node in enumerate(traced.placeholders)]
+        # The caller's inputs come before those that the engine supplies.
+        in_turn = sorted(enumerate(traced.placeholders), key=lambda pair: pair[0] in traced.live)
+        by_place = {place: self._source(place, node) for place, node in in_turn}
+        sources = [by_place[place] for place in sorted(by_place)]
         self._outputs(self._graph(traced.module, sources), sources)
         self.translation = self._program.translate()
         self.refusals += [Refusal(self._operations[r.operation], r.reason) for r in self.translation.refusals]
@@ -138,7 +141,7 @@ class Handover:
             raise _core.Error(f"expected '{name}' to be a dense tensor, got a {stored.layout} one on {stored.device}")
         try:
             if stored is not None:
-                return self._stored_source(name, stored)
+                return self._stored_source(name, stored, place in self.traced.live)
             return self._add_input(name, self._tensor(value), memory_order(value))
         except (UnsupportedSizeError, _core.Error) as error:
             return _Undescribed(str(error))
@@ -148,7 +151,7 @@ class Handover:
         self._program.add_source(name, tensor, order, True)
         return tensor
 
-    def _stored_source(self, name: str, value: torch.Tensor) -> _core.Tensor:
+    def _stored_source(self, name: str, value: torch.Tensor, is_live: bool) -> _core.Tensor:
         # Tied weights are one source.
         if identity(value) not in self._stored:
             tensor = self._stored[identity(value)] = self._tensor(value)
@@ -156,7 +159,7 @@ class Handover:
             if "lifted_tensor" in name and value.numel() <= _LARGEST_LITERAL:
                 self._program.add_literal(name, tensor, bytes(value.cpu().flatten().clone().view(torch.uint8).tolist()))
             else:
-                self._program.add_source(name, tensor, self.sources[-1].order, False)
+                self._program.add_source(name, tensor, self.sources[-1].order, is_live)
         return self._stored[identity(value)]
 
     def _outputs(self, results: Any, sources: list[Any]) -> None:

@@ -40,6 +40,7 @@ class PartitionedEngine(TorchEngine):
         self._access, self._convention = access, convention
         self._dtypes = [example.dtype for example in examples]
         self._written = [i for i, p in enumerate(convention.inputs) if places[p.leaf] in traced.mutations.values()]
+        self._state_shapes = []
         self._state_names = [traced.names[place] for place in traced.mutations.values() if place in traced.stored]
         self._argument_count = len(places)
         self._module = partition.build(options)

@@ -14,7 +14,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 
 from tensorweld import _core
 from tensorweld._pytorch import decompose
-from tensorweld._pytorch.build import TorchEngine, Weights, build_options
+from tensorweld._pytorch.build import LiveEngine, TorchEngine, Weights, build_options
 from tensorweld._pytorch.convention import Convention
 from tensorweld._pytorch.export import example_values, export, restore_guards
 from tensorweld._pytorch.handover import Handover, operators_with_kernels
@@ -128,6 +128,8 @@ class Compilation:
         traced, unused, self._unused = self.traced, self._unused, None
         if weights is not None:
             traced = replace(traced, stored={i: weights.tensors[traced.names[i]] for i in traced.stored})
+            if weights.are_live:
+                traced = replace(traced, live={i for i, tensor in traced.stored.items() if tensor.dim() > 1})
         if shapes:
             traced = replace(traced, ranges={**traced.ranges, **self._fixed(shapes)})
         options = self._options.for_build(traced)
@@ -143,13 +145,15 @@ class Compilation:
         if (
             not unused
             or shapes
+            or traced.live
             or not all(map(torch.Tensor.is_set_to, unused.traced.stored.values(), traced.stored.values()))
         ):
             unused = Handover(traced)
         decompose.refuse(unused)
         if samples:
             samples.add_to(options, unused, self._convention)
-        return TorchEngine(unused, self._convention, options, weights.stamps if weights else None)
+        kind = LiveEngine if traced.live else TorchEngine
+        return kind(unused, self._convention, options, weights.stamps if weights else None)
 
     def _inputs(self) -> list[torch.Tensor]:
         values = (

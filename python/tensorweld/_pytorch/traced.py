@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +29,7 @@ class Traced:
     stored: dict[int, torch.Tensor] = field(default_factory=dict)  # For the placeholders that are not inputs.
     mutations: dict[int, int] = field(default_factory=dict)  # A result, and the placeholder that it overwrites.
     ranges: Mapping[Any, Any] = field(default_factory=dict)  # Of symbols, where they differ from the tracer's own.
+    live: Collection[int] = ()  # Stored tensors that each call reads as they are, so that nothing is made of them.
 
     @classmethod
     def of(cls, program: ExportedProgram) -> Traced:

@@ -20,6 +20,7 @@ constexpr int kTransposeBudget = 8;
 constexpr int kTrivialCost = 2;
 /// Of the distance from a mean.
 constexpr int kDistanceCost = 5;
+constexpr int kDecodeMaskCost = 6;
 /// For all the terms of an unrolled reduction together.
 constexpr int kUnrolledBudget = 512;
 /// The longest chain of nodes in one kernel, which bounds its code and the emitter's recursion. A Reshape counts as
@@ -318,6 +319,9 @@ class Fuser {
     if ((node->is_view() && !moves_last_axis(node)) || is_widening(node)) return false;
     const auto any = [&](const auto& condition) { return std::ranges::any_of(own.accesses, condition); };
     if (own.estimate.reads_only_scalars && own.estimate.cost <= kTrivialCost) return false;
+    // A decoding kernel that works its mask out from the inputs can read its cache while the kernel before still runs.
+    const auto is_not_decoding = [](const Access& access) { return access.group->family != Family::DecodeAttention; };
+    if (!is_float(node->dtype) && own.estimate.cost <= kDecodeMaskCost && !any(is_not_decoding)) return false;
     if (!node->is<op::Concat, op::Pad>() &&
         any([&](const Access& access) { return own.estimate.cost > access.budget; })) {
       return true;

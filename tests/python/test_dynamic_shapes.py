@@ -119,3 +119,14 @@ def test_a_branch_on_a_size_is_checked(backend):
     assert torch.equal(engine(ones(7)), 2 * ones(7))
     with pytest.raises(tensorweld.Error, match=r"expected sizes with .* == 1, .* = 6 from axis 0 of 'args_0'"):
         engine(ones(6))
+
+
+def test_a_size_that_must_survive_halving_and_doubling(backend):
+    def skip_connection(x):
+        return torch.cat([x, torch.nn.functional.interpolate(x[..., ::2][..., ::2], scale_factor=4)], 1)
+
+    engine = check(
+        skip_connection, [torch.randn(2, 3, 8)], backend, others=[[torch.randn(3, 3, 20)]], dynamic_shapes=True
+    )
+    with pytest.raises(tensorweld.Error, match="expected the shape"):
+        engine(torch.randn(2, 3, 10, device=device_of(backend)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from tensorweld._core import Condition, Error, Size
 
 # What kernels are tuned for where a size depends on the data, and so has no example.
 _TYPICAL_COUNT = 64
+_LARGEST_DIVISOR = 128
 _FOLDS: dict[str, Callable[[Size, Size], Size]] = {
     "Add": Size.add,
     "Mul": Size.mul,
@@ -102,13 +102,25 @@ class Sizes:
         if typical is None:
             typical = int(min(max(_TYPICAL_COUNT, least), bounds.upper))
         # A size that is a multiple of 8 comes back as itself from three halvings and doublings, as in a U-Net.
-        step = self._known_divisor(line.symbol) if size.node.hint is not None else 1
+        step = self._known_divisor(line.symbol, typical) if size.node.hint is not None else 1
         count = Size.symbol(str(line.symbol), -(-least // step), most and most // step, typical // step)
         self._symbols[line.symbol] = count.mul(Size(step))
 
-    def _known_divisor(self, symbol: Any) -> int:
-        remainders = [remainder.args for remainder in self._environment.divisible]
-        return math.lcm(*(int(divisor) for base, divisor in remainders if base == symbol and divisor.is_Integer))
+    def _assumed(self) -> list[Any]:
+        # In working out the size of a pooled image, PyTorch looks at a remainder that makes no difference to it.
+        assumed = [guard.expr for guard in self._environment.guards if "div_rtn" not in str(guard.sloc)]
+        assumed += [check.expr for checks in self._environment.deferred_runtime_asserts.values() for check in checks]
+        return assumed
+
+    def _known_divisor(self, symbol: Any, example: int) -> int:
+        """The period of the equations that tracing assumed of one size, if they make it a multiple of that."""
+        equations = {fact for fact in self._assumed() if isinstance(fact, sympy.Eq) and fact.free_symbols == {symbol}}
+
+        def holds(value: int) -> bool:
+            return all(equation.xreplace({symbol: sympy.Integer(value)}) == sympy.true for equation in equations)
+
+        period = next((step for step in range(1, _LARGEST_DIVISOR + 1) if holds(example + step)), 1)
+        return period if example % period == 0 and holds(example + 2 * period) else 1
 
     def note_squeeze(self, shape: Sequence[Any], axes: int | list[int] | None) -> None:
         """Tracing keeps a varying axis that `squeeze` names, which is wrong when its size is 1."""
@@ -122,12 +134,9 @@ class Sizes:
         """What tracing assumed of the sizes beyond their ranges, such as a branch taken or a division with no rest."""
         if self._environment is None:
             return []
-        # In working out the size of a pooled image, PyTorch looks at a remainder that makes no difference to it.
-        assumed = [guard.expr for guard in self._environment.guards if "div_rtn" not in str(guard.sloc)]
-        assumed += [check.expr for checks in self._environment.deferred_runtime_asserts.values() for check in checks]
         relevant = [
             fact
-            for fact in dict.fromkeys(map(self._environment.replace, assumed))
+            for fact in dict.fromkeys(map(self._environment.replace, self._assumed()))
             if fact.free_symbols and fact.free_symbols <= self._symbols.keys() and not _only_affects_strides(fact)
         ]
         relevant += [sympy.Ne(size, 1, evaluate=False) for size in dict.fromkeys(self._squeezed)]

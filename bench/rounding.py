@@ -8,6 +8,8 @@ from functools import partial
 
 import torch
 
+from bench import zoo
+
 
 def to_tf32(x: torch.Tensor) -> torch.Tensor:
     mantissa, exponent = torch.frexp(x)
@@ -45,7 +47,8 @@ def imitate(model: torch.nn.Module, precision: str) -> Callable[..., torch.Tenso
             layer.weight = torch.nn.Parameter(rounded(layer.weight.detach()))
             if precision not in ("w8", "w4"):
                 layer.register_forward_pre_hook(lambda _, inputs: (rounded(inputs[0]),))
-    first = next(model.parameters())
+    if next(model.parameters()).dtype != torch.float32 or precision not in ("fp16", "bf16", "fp8", "int8"):
+        return model
     dtype = torch.bfloat16 if precision == "bf16" else torch.float16
-    narrows = first.dtype == torch.float32 and precision in ("fp16", "bf16", "fp8", "int8")
-    return torch.autocast(first.device.type, dtype)(model.forward) if narrows else model  # type: ignore[no-any-return]
+    zoo.convert(model, dtype)
+    return lambda *inputs: model(*(x.to(dtype) if x.is_floating_point() else x for x in inputs))

@@ -23,19 +23,11 @@ bool is_bounded_normalization(Value x) {
          x->inputs[1]->stage != Stage::Call && x->inputs[2]->stage != Stage::Call;
 }
 
-/// The length of a normalised row before its scale and bias.
-double radius_of(Value normalize) { return std::sqrt(static_cast<double>(normalize->dim(-1).value())); }
-
 /// By the inequality of Cauchy and Schwarz.
 Value bound_of_product(Rewriter& r, Value matmul) {
-  Value rows = matmul->inputs[0];
-  const Size depth = rows->dim(-1);
-  while (rows->is<op::Reshape>() || (rows->is<op::Cast>() && is_float(rows->dtype))) rows = rows->inputs[0];
+  Value rows = normalization_before(matmul);
+  if (rows == nullptr) return nullptr;
   Value weights = matmul->inputs[1];
-  if (!is_bounded_normalization(rows) || rows->dim(-1) != depth || weights->stage == Stage::Call ||
-      weights->rank() != 2) {
-    return nullptr;
-  }
   const Formula lines = Formula(r, views::transpose(r, r[weights], {1, 0})).to(DType::Float32);
   const auto sums = [&](Value x) { return Formula(r, r.reduce(Reduction::Sum, x, {1})); };
   const Formula scaled = lines * r[rows->inputs[1]];
@@ -44,6 +36,16 @@ Value bound_of_product(Rewriter& r, Value matmul) {
 }
 
 }  // namespace
+
+Value normalization_before(Value product) {
+  if (!product->is<op::MatMul>() || product->inputs[1]->stage == Stage::Call || product->inputs[1]->rank() != 2)
+    return nullptr;
+  Value rows = product->inputs[0];
+  while (rows->is<op::Reshape>() || (rows->is<op::Cast>() && is_float(rows->dtype))) rows = rows->inputs[0];
+  return is_bounded_normalization(rows) && rows->dim(-1) == product->inputs[0]->dim(-1) ? rows : nullptr;
+}
+
+double radius_of(Value normalize) { return std::sqrt(static_cast<double>(normalize->dim(-1).value())); }
 
 Value Bounds::of(Rewriter& r, Value old) {
   if (!found_.contains(old)) {

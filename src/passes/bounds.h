@@ -6,6 +6,11 @@
 
 namespace tensorweld {
 
+/// The Normalize whose rows a matmul by weights reads, if its scale and bias are known at load; or null.
+Value normalization_before(Value product);
+/// The greatest length of its rows before the scale and the bias.
+double radius_of(Value normalize);
+
 /// Finds magnitudes that values cannot exceed, whatever the inputs are.
 ///
 /// They start at normalisations, whose rows lie on a sphere, and pass through one matmul. So a bound is about the

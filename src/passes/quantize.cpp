@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <ranges>
 
 #include "ops/formula.h"
+#include "ops/movement.h"
 #include "ops/quantization.h"
 #include "passes/bounds.h"
 #include "passes/patterns.h"
@@ -52,8 +54,7 @@ Value lines_of(Rewriter& r, Value product) {
 
 /// The largest magnitudes over `count` axes from `first`.
 Formula peaks_of(Builder& b, Value x, int first, int count) {
-  std::vector<int> axes(count);
-  std::iota(axes.begin(), axes.end(), first);
+  const std::vector<int> axes = ops::axis_range(first, first + count);
   return Formula(b, b.reduce(Reduction::Max, b.map(Function::Abs, {x}), axes)).at_least(kLeastPeak);
 }
 
@@ -101,14 +102,14 @@ class ProductQuantizer {
       : dtype_(dtype), top_(dtype == DType::Float8 ? 448 : 127), peaks_(peaks) {}
 
   Value operator()(Rewriter& r, Value old) {
-    if (is_quantized(old)) return r.cast(product(r, old), old->dtype);
+    if (is_quantized(old)) return product(r, old, nullptr).to(old->dtype);
     if (has_weights_to_round(old) && has_few_rows(old)) return with_rounded_weights(r, old, 8);
     if (!old->is(Function::Add)) return nullptr;
     // The bias joins the scale in one multiply-add, before any rounding.
     for (Value input : old->inputs) {
       if (!is_quantized(input) || !r.uses().has_one_use(input)) continue;
       if (const auto bias = match_column_map(old, input, input->dim(-1))) {
-        return (product(r, input) + r.cast(bias->vector(r), DType::Float32)).to(old->dtype);
+        return product(r, input, r.cast(bias->vector(r), DType::Float32)).to(old->dtype);
       }
     }
     return nullptr;
@@ -140,25 +141,64 @@ class ProductQuantizer {
     return shares * peaks_of(r, seen / shares, 0, 1) * (headroom / top_);
   }
 
-  /// In float32.
-  Formula product(Rewriter& r, Value old) {
-    r.set_layer(old->layer);
-    Formula x = Formula(r, r[old->inputs[0]]).widened();
-    Formula lines = Formula(r, lines_of(r, old)).widened();
-    Value step = fixed_step(r, old->inputs[0], lines);
-    const bool by_rows = step == nullptr;
-    if (by_rows) {
-      step = peaks_of(r, x, x->rank() - 1, 1) / top_;
-    } else {
-      lines = lines * step;
+  /// The input as levels. What one stands for is folded into `lines`, and into `bias`, or else left in `row_steps`.
+  Value input_levels(Rewriter& r, Value old, Formula& lines, Value& bias, Value& row_steps) {
+    if (Value normalize = dtype_ == DType::Float8 ? normalization_before(old) : nullptr) {
+      // Rounding the rows before their scale and bias loses less, and their bound is a constant.
+      const op::Normalize& options = *normalize->as<op::Normalize>();
+      const double factor = top_ / radius_of(normalize);
+      if (uniform_value(normalize->inputs[2]) != 0.0) {
+        Value shift = r.reshape(r.reduce(Reduction::Sum, lines * r[normalize->inputs[2]], {1}), {old->dim(-1)});
+        bias = bias != nullptr ? r.add(bias, shift) : shift;
+      }
+      lines = lines * r[normalize->inputs[1]] / factor;
+      Value rows = r.normalize(r[normalize->inputs[0]], r.full({normalize->dim(-1)}, factor, DType::Float32), nullptr,
+                               options.epsilon, options.centred);
+      return r.reshape(r.cast(rows, dtype_), old->inputs[0]->shape);
     }
-    Value levels = narrowed(x * r.div(r.scalar(1.0, DType::Float32), step));
-    const Formula column_steps = peaks_of(r, lines, 1, lines->rank() - 1) / top_;
+    const Formula x = Formula(r, r[old->inputs[0]]).widened();
+    Value step = fixed_step(r, old->inputs[0], lines);
+    if (step != nullptr) {
+      lines = lines * step;
+    } else {
+      step = row_steps = peaks_of(r, x, x->rank() - 1, 1) / top_;
+    }
+    return narrowed(x * r.div(r.scalar(1.0, DType::Float32), step));
+  }
+
+  /// What one level of each output's weights stands for.
+  Formula weight_steps(Builder& b, Formula lines) const {
+    const Formula least = peaks_of(b, lines, 1, lines->rank() - 1) / top_;
+    if (dtype_ != DType::Float8) return least;
+    // Any step within a power of two serves a float, and some meet the large weights better than others.
+    constexpr int kCandidates = 8;
+    const auto error_of = [&](Formula steps) {
+      const Formula misses = (lines / steps).to(dtype_).widened() * steps - lines;
+      return Formula(b, b.reduce(Reduction::Sum, misses * misses, ops::axis_range(1, lines->rank())));
+    };
+    Formula best = least;
+    Formula best_error = error_of(least);
+    for (int i = 1; i < kCandidates; ++i) {
+      const Formula steps = least * std::exp2(static_cast<double>(i) / kCandidates);
+      best = steps.where(error_of(steps).below(best_error), best);
+      best_error = best_error.at_most(error_of(steps));
+    }
+    return best;
+  }
+
+  /// In float32, as the bias is unless it is null.
+  Formula product(Rewriter& r, Value old, Value bias) {
+    r.set_layer(old->layer);
+    Formula lines = Formula(r, lines_of(r, old)).widened();
+    Value row_steps = nullptr;
+    Value levels = input_levels(r, old, lines, bias, row_steps);
+    const Formula column_steps = weight_steps(r, lines);
     Value weights = narrowed(lines / column_steps);
     if (old->is<op::MatMul>()) weights = r.swap_axes(weights, 0, 1);
     const Formula sums(r, r.emit(old->op, {levels, weights}, sum_type(dtype_), old->shape));
-    const Formula scaled = sums.to(DType::Float32) * r.reshape(column_steps, {old->dim(-1)});
-    return by_rows ? scaled * step : scaled;
+    Formula scaled = sums.to(DType::Float32) * r.reshape(column_steps, {old->dim(-1)});
+    if (row_steps != nullptr) scaled = scaled * row_steps;
+    return bias != nullptr ? scaled + bias : scaled;
   }
 
   DType dtype_;

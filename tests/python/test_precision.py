@@ -70,6 +70,13 @@ def test_fp16_reaches_the_kernels_of_a_float16_model():
     assert kernels_of(module, (x, visible), "fp16") == kernels_of(copy.deepcopy(module).half(), (x.half(), visible))
 
 
+def test_fp8_converts_in_the_kernels_that_are_there():
+    # The first normalisation has no matmul before it to measure its rows.
+    kernels = kernels_of(Encoder(256).half().eval(), (torch.empty(32, 128, 256).half(), torch.ones(32, 128)), "fp8")
+    families = [kernel.partition("_")[0] for kernel in kernels]
+    assert families[-7:] == ["matmul", "attention", "matmul", "map", "matmul", "matmul", "reduce"]
+
+
 def test_fp16_keeps_sums_of_squares_and_angles_wide(backend):
     def model(x, positions, weight):
         y = x @ weight
@@ -211,6 +218,14 @@ def matvec(name):
 def test_quantized_matvec(name, cuda):
     module, x = matvec(name)
     assert [step.kernel for step in check(module, [x], cuda).report().steps] == ["matvec_quantized"]
+
+
+@pytest.mark.gpu
+def test_quantized_matvec_serves_any_number_of_rows(cuda):
+    module, x = matvec("gated_centred")
+    others = [[x[:1]], [torch.cat([x, -x, x.flip(1)])]]
+    engine = check(module, [x[:2]], cuda, others=others, dynamic_shapes=[{0: Dim("rows", max=20)}])
+    assert {step.kernel for step in engine.report().steps} == {"matvec_quantized"}
 
 
 @pytest.mark.parametrize("capability", [75, 86, 90, 120])

@@ -7,6 +7,7 @@
 #include "backend/cuda/steps.h"
 #include "base/format.h"
 #include "ops/builder.h"
+#include "passes/patterns.h"
 
 namespace tensorweld::cuda {
 namespace {
@@ -18,7 +19,7 @@ void add_line_function(Problem& problem, KernelWriter& kernel, std::string_view 
   const StridedView view = kernel.plan().view_in_memory(value, value->shape).value();
   kernel.reach(view.base->elements());
   problem.add(
-      formatted("TW_INLINE Element* {}(Index batch, Index head, Index line) const {{\n  return {} + ({} + batch * {} "
+      formatted("TW_INLINE auto* {}(Index batch, Index head, Index line) const {{\n  return {} + ({} + batch * {} "
                 "+ head * {} + line * {});\n}}",
                 name, kernel.pointer(kernel.plan().storage(view.base).buffer, value->dtype), kernel.size(view.offset),
                 kernel.size(view.strides[0]), kernel.size(view.strides[1]), kernel.size(view.strides[2])));
@@ -36,9 +37,10 @@ Problem common_problem(KernelWriter& kernel, const Group& group) {
   problem.constant("kMaskIsAdded", mask_of(attention) != nullptr && mask_of(attention)->dtype != DType::Bool);
   kernel.add_size(problem, "heads", attention->dim(1));
   kernel.add_size(problem, "keys", keys->dim(2));
-  add_line_function(
-      problem, kernel, "output",
-      group.root == attention ? attention : Builder(kernel.plan().program().graph()).swap_axes(group.root, 1, 2));
+  Builder b(kernel.plan().program().graph());
+  const Shape side_by_side = {attention->dim(0), attention->dim(2), attention->dim(1), attention->dim(3)};
+  add_line_function(problem, kernel, "output",
+                    group.root == attention ? attention : b.swap_axes(b.reshape(group.root, side_by_side), 1, 2));
   return problem;
 }
 
@@ -120,6 +122,11 @@ void add_attention_step(PlanBuilder& plan, const Group& group, int64_t keys_leng
   const AttentionTiling t = plan.choose(described.to_string(), attention_tilings(described, plan.target()), serves);
 
   add_query_sizes(problem, kernel, attention);
+  const auto scaling = std::ranges::find_if(group.epilogue, [](Value node) { return node->is(Function::Mul); });
+  problem.getter("float", "output_factor",
+                 scaling == group.epilogue.end()
+                     ? "1"
+                     : "*" + kernel.pointer(dense_buffer(plan, unbroadcast((*scaling)->inputs[1])), DType::Float32));
   problem.constant("kMaskWidth", mask_width);
   problem.constant("kQueryGroups", t.query_groups);
   problem.constant("kKeyGroups", t.key_groups);

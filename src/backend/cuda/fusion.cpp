@@ -4,6 +4,8 @@
 #include <deque>
 #include <set>
 
+#include "passes/patterns.h"
+
 namespace tensorweld::cuda {
 namespace {
 
@@ -150,6 +152,7 @@ class Fuser {
       // Heads side by side are what the next matmul reads.
       if (has_one_use(node) && state(node).users[0]->op == Op(op::Transpose{{0, 2, 1, 3}})) {
         group.root = state(node).users[0];
+        if (group.family == Family::Attention) take_conversion(group);
       }
       group.appends = group.family == Family::DecodeAttention && appends_line(node);
       for (int i = 1; group.appends && i <= 2; ++i) {
@@ -192,6 +195,26 @@ class Fuser {
         group.root = last;
       }
     }
+  }
+
+  /// Attention's kernel can multiply its result by one factor that is known at load, and store it as Float8.
+  void take_conversion(Group& group) {
+    std::vector<Value> taken = {group.root};
+    int factors = 0;
+    while (taken.back()->dtype != DType::Float8) {
+      if (!has_one_use(taken.back())) return;
+      Value next = state(taken.back()).users[0];
+      Value factor = next->is(Function::Mul) ? unbroadcast(next->inputs[1]) : nullptr;
+      const bool scales = factor != nullptr && factor->elements() == 1 && factor->stage != Stage::Call &&
+                          factor->dtype == DType::Float32;
+      const bool converts = next->is<op::Cast>() && (next->dtype == DType::Float32 || next->dtype == DType::Float8);
+      if (!scales && !converts && !next->is<op::Reshape>()) return;
+      factors += scales ? 1 : 0;
+      taken.push_back(next);
+    }
+    if (factors != 1) return;
+    group.root = taken.back();
+    group.epilogue = std::move(taken);
   }
 
   bool updates_in_place(Value scatter) {

@@ -18,7 +18,7 @@ struct Group {
   Value root;
   /// The matmul, attention or scatter, if any.
   Value anchor = nullptr;
-  /// After a matmul: the nodes that lead from it to the root, in order.
+  /// After a matmul, or attention that stores Float8: the nodes that lead from it to the root, in order.
   std::vector<Value> epilogue;
   /// The reductions of a Reduce group, in order. All are over the same axes of the same shape.
   std::vector<Value> reductions;

@@ -62,10 +62,10 @@ MatvecTiling choose_tiling(const MatvecProblem& problem, const Target& target) {
 
 }  // namespace
 
-void describe_matvec(Problem& problem, KernelWriter& kernel, const Group& group, int64_t depth) {
+void describe_matvec(Problem& problem, KernelWriter& kernel, const Group& group, int64_t rows, int64_t depth) {
   const int width = least_epilogue_width(group);
   problem.add(formatted("using Element = {};", device_type(group.anchor->inputs[0]->dtype)));
-  problem.constant("kRows", MatmulShape(*group.anchor).rows);
+  problem.constant("kRows", rows);
   problem.constant("kDepth", depth);
   problem.constant("kWidth", width);
   problem.constant("kWeightsAreReadOnce", kernel.plan().program().weights_outgrow_l2());
@@ -96,7 +96,7 @@ void add_matvec(PlanBuilder& plan, const Group& group) {
       {rows, depth / vector, shape.columns.value(), std::max(input.registers().total(), 4), width}, plan.target());
 
   Problem problem;
-  describe_matvec(problem, kernel, group, depth);
+  describe_matvec(problem, kernel, group, rows, depth);
   problem.constant("kLanes", t.lanes);
   problem.constant("kGroups", t.groups);
   problem.constant("kColumns", t.columns);

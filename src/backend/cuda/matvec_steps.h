@@ -5,8 +5,8 @@
 
 namespace tensorweld::cuda {
 
-/// Adds the sizes and the accessor Output. `depth` is that of the padded input.
-void describe_matvec(Problem& problem, KernelWriter& kernel, const Group& group, int64_t depth);
+/// Adds the sizes and the accessor Output. A block takes `rows` rows, and `depth` is that of the padded input.
+void describe_matvec(Problem& problem, KernelWriter& kernel, const Group& group, int64_t rows, int64_t depth);
 
 void add_quantized_matvec(PlanBuilder& plan, const Group& group);
 

@@ -141,11 +141,10 @@ std::optional<QuantizedWeights> as_quantized_weights(Builder& b, Value weights) 
 }
 
 bool reads_quantized_weights(const Node& matmul, const Target& target) {
-  constexpr int64_t kMostRows = 8;
   const Size rows = MatmulShape(matmul).rows;
   Graph discarded;
   Builder b(discarded);
-  return target.capability >= 75 && matmul.stage == Stage::Call && rows.is_constant() && rows.value() <= kMostRows &&
+  return target.capability >= 75 && matmul.stage == Stage::Call && rows.typical() <= kMostQuantizedRows &&
          as_quantized_weights(b, matmul.inputs[1]);
 }
 

@@ -36,7 +36,8 @@ struct QuantizedWeights {
 /// `weights` are [depth, columns].
 std::optional<QuantizedWeights> as_quantized_weights(Builder& b, Value weights);
 
-/// Whether a MatMul has few enough rows, and such weights, that a matvec kernel reads their levels.
+constexpr int64_t kMostQuantizedRows = 8;
+/// Whether a MatMul typically has few enough rows, and such weights, that a matvec kernel reads their levels.
 bool reads_quantized_weights(const Node& matmul, const Target& target);
 
 /// Rewrites every other product by quantised weights. If its input is quantised too, it multiplies the levels. If not,

@@ -90,7 +90,8 @@ Value pack_groups(Builder& b, const QuantizedWeights& weights) {
 void add_quantized_matvec(PlanBuilder& plan, const Group& group) {
   const MatmulShape shape(*group.anchor);
   const DType dtype = group.anchor->inputs[0]->dtype;
-  const int64_t rows = shape.rows.value();
+  // A second row costs next to nothing.
+  const int64_t rows = std::min(std::clamp<int64_t>(plan.typical(shape.rows), 2, kMostQuantizedRows), shape.rows.max());
   const int64_t depth = divide_up(shape.depth.value(), kVector) * kVector;
   Builder b(plan.program().graph());
   b.set_layer(group.anchor->layer);
@@ -101,7 +102,7 @@ void add_quantized_matvec(PlanBuilder& plan, const Group& group) {
   KernelWriter kernel(plan);
   kernel.describe(group);
   kernel.reach(levels->elements());
-  Reader input(kernel, pad_to(b, group.anchor->inputs[0], -1, kVector), {1, rows, depth}, kVector);
+  Reader input(kernel, pad_to(b, group.anchor->inputs[0], -1, kVector), {1, shape.rows, depth}, kVector);
   Reader gain(kernel, gains, {depth}, kVector);
   const Work work{.rows = rows,
                   .lines = rows * byte_size(dtype) / 2,
@@ -113,7 +114,7 @@ void add_quantized_matvec(PlanBuilder& plan, const Group& group) {
   const Tiling t = choose_tiling(work, plan.target());
 
   Problem problem;
-  describe_matvec(problem, kernel, group, depth);
+  describe_matvec(problem, kernel, group, rows, depth);
   problem.constant("kBits", weights.bits);
   problem.constant("kGroup", divide_up(weights.group, kRun) * kRun);
   problem.constant("kTiles", t.tiles);
@@ -129,13 +130,13 @@ void add_quantized_matvec(PlanBuilder& plan, const Group& group) {
   problem.add(gain.to_struct("Gain"));
 
   kernel.include("quantized_matvec");
-  Launch launch{divide_up(work.tiles, t.tiles), t.threads(), t.shared_bytes};
+  Launch launch{ceil_div(shape.rows, rows) * divide_up(work.tiles, t.tiles), t.threads(), t.shared_bytes};
   launch.resident_blocks = t.resident_blocks;
   kernel.finish("matvec_quantized",
                 formatted("  const {} p{{arguments}};\n  QuantizedMatvec(p).run();\n", kernel.add_problem(problem)),
                 launch,
-                formatted("{}x{}x{}, {} bits, {} tiles of {} warps take {}x{} steps", rows, shape.columns, shape.depth,
-                          weights.bits, t.tiles, t.split, t.turns, t.steps));
+                formatted("{}x{}x{}, {} bits, {} tiles of {} warps take {}x{} steps", shape.rows, shape.columns,
+                          shape.depth, weights.bits, t.tiles, t.split, t.turns, t.steps));
 }
 
 }  // namespace tensorweld::cuda

@@ -168,6 +168,27 @@ Value apply_normalization(Rewriter& r, Value normalize) {
   return r.cast(r.add(scaled, r[normalize->inputs[2]]), normalize->dtype);
 }
 
+/// Whether it is one of two normalisations of a matmul's result, of which one becomes Float8. Then the matmul measures
+/// the rows for both, and the other is never stored.
+bool is_normalized_twice(Value normalize, const Uses& uses, const Target& target) {
+  Value x = normalize->inputs[0];
+  const std::vector<Value>& users = uses.users(x);
+  const auto becomes_float8 = [&](Value user) {
+    return uses.has_one_use(user) && uses.users(user)[0]->dtype == DType::Float8;
+  };
+  return users.size() == 2 && users[0]->op == users[1]->op && std::ranges::any_of(users, becomes_float8) &&
+         x->dim(-1).is_multiple_of(16) && follows_matmul(x, uses, target);
+}
+
+/// For a Normalize with one scale and no bias. It shares no arithmetic with `apply_normalization`, which would be
+/// stored.
+Value apply_uniform_normalization(Rewriter& r, Value normalize, double scale) {
+  const auto [mean, factor] = moments_of(r, normalize);
+  Value slope = r.mul(factor, r.scalar(scale, DType::Float32));
+  Value scaled = r.mul(r.cast(r[normalize->inputs[0]], DType::Float32), slope);
+  return mean != nullptr ? r.sub(scaled, r.mul(mean, slope)) : scaled;
+}
+
 Value multiply_then_normalize(Rewriter& r, Value matmul, Value bias) {
   Value normalize = matmul->inputs[0];
   // Weights usually lie in memory as [columns, depth], so the sums run along their lines.
@@ -306,7 +327,14 @@ Graph fold_normalizations(const Graph& original, const Target& target) {
     if (old->is<op::Normalize>()) {
       const bool folds =
           std::ranges::any_of(r.uses().users(old), [&](Value user) { return absorbs(user, old, uses, target); });
-      return folds ? apply_normalization(r, old) : nullptr;
+      return folds || is_normalized_twice(old, uses, target) ? apply_normalization(r, old) : nullptr;
+    }
+    if (old->dtype == DType::Float8 && old->is<op::Cast>() && old->inputs[0]->is<op::Normalize>()) {
+      Value normalize = old->inputs[0];
+      const std::optional<double> scale = uniform_value(normalize->inputs[1]);
+      if (scale && uniform_value(normalize->inputs[2]) == 0.0 && is_normalized_twice(normalize, uses, target)) {
+        return r.cast(apply_uniform_normalization(r, normalize, *scale), old->dtype);
+      }
     }
     if (is_absorbing(old)) return multiply_then_normalize(r, old, nullptr);
     if (!old->is(Function::Add)) return nullptr;

@@ -16,7 +16,7 @@ constexpr int64_t kLeastWeights = int64_t{1} << 17;
 std::optional<Size> deciding_rows(const Fusion& fusion) {
   std::vector<MatmulShape> shapes;
   for (const Group& group : fusion.groups) {
-    if (group.family != Family::Matmul) continue;
+    if (group.family != Family::Matmul && group.family != Family::Matvec) continue;
     const MatmulShape shape(*group.anchor);
     if (!shape.rows.is_constant() && (shape.depth * shape.columns).value() >= kLeastWeights) shapes.push_back(shape);
   }

@@ -6,7 +6,7 @@
 //   kQueryGroups, kKeys, kStages; kCluster or kKeyGroups, which is 2 where two blocks or warpgroups share out the keys
 //   parts(), blocks() and runs_backward(); a block takes several parts if kIsPersistent, which keeps its copies ahead
 //   query_map(), key_map() and value_map() on Hopper; elsewhere query(), key() and value() give the address of a line
-//   output(batch, head, query), the address of a line
+//   output(batch, head, query), the address of a line of Element or Float8, and output_factor()
 //   if kMaskWidth is not 0: the accessor Mask (batch, head, query, key) of that width, and kMaskIsAdded
 #pragma once
 
@@ -251,22 +251,33 @@ class Attention {
 
   template <class ValueOf>
   TW_INLINE void store(int half, float total, const ValueOf& value_of) const {
-    const float scale = total == 0 ? 0 : reciprocal_fast(total);
+    const float scale = total == 0 ? 0 : reciprocal_fast(total) * output_factor_;
     const bool is_odd = lane_in_quad() % 2 == 1;
-    auto* line = reinterpret_cast<uint32_t*>(p_.output(part_.batch, part_.head, least(query(half), p_.queries() - 1)));
+    auto* line = p_.output(part_.batch, part_.head, least(query(half), p_.queries() - 1));
+    const auto packed = [&](int i) -> uint32_t {
+      const float even = value_of(i) * scale;
+      const float odd = value_of(i + 1) * scale;
+      return sizeof(*line) == 1 ? round_to_float8_pair(even, odd) : pack_pair<T>(even, odd);
+    };
     // Neighbouring lanes trade a pair of each 16 columns, so that a quad writes whole sectors.
     TW_EACH(i, kColumns / 16) {
-      const uint32_t low = pack_pair<T>(value_of(4 * i) * scale, value_of(4 * i + 1) * scale);
-      const uint32_t high = pack_pair<T>(value_of(4 * i + 2) * scale, value_of(4 * i + 3) * scale);
+      const uint32_t low = packed(4 * i);
+      const uint32_t high = packed(4 * i + 2);
       const uint32_t traded = shuffle_xor(is_odd ? low : high, 1);
+      const Vec<uint32_t, 2> pairs{is_odd ? traded : low, is_odd ? high : traded};
       const int pair = 8 * i + (is_odd ? 3 : 0) + lane_in_quad();
-      if (query(half) < p_.queries() && 2 * pair < P::kValueSize)
-        write(line + pair, Vec<uint32_t, 2>{is_odd ? traded : low, is_odd ? high : traded});
+      if (query(half) >= p_.queries() || 2 * pair >= P::kValueSize) continue;
+      if constexpr (sizeof(*line) == 1) {
+        *reinterpret_cast<uint32_t*>(line + 2 * pair) = pairs[0] | pairs[1] << 16;
+      } else {
+        write(reinterpret_cast<uint32_t*>(line) + pair, pairs);
+      }
     }
   }
 
   const P& p_;
   const Inbox<P::kCluster> inbox_{P::kInboxOffset, P::kBarrierOffset};
+  const float output_factor_ = p_.output_factor();
   const int warp_ = warp_index();
   const int rank_ = static_cast<int>(static_cast<uint32_t>(block_x()) % P::kCluster);
   AttentionPart<Index> part_{};

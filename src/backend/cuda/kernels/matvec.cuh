@@ -48,7 +48,7 @@ class Matvec {
     const bool finishes = row < P::kRows && first_column_ + place < p_.columns();
     typename P::Output output;
     if (finishes) output.prepare(p_, 0, row, first_column_ + place);
-    measures_.prepare(p_);
+    measures_.prepare(p_, 0);
 
     follow_previous_kernel();
     fetch_inputs();

@@ -1,8 +1,8 @@
 // Products of a few rows by weights of 4 or 8 bits, at the speed of memory.
 //
-// A warp takes a tile of 16 columns, and kSteps steps of 128 along the depth in each of kTurns turns. A block has
-// kTiles tiles, with kSplit warps for each. The first turn's weights are in registers before the kernel before has
-// ended.
+// A warp takes a tile of 16 columns, and kSteps steps of 128 along the depth in each of kTurns turns. A block has kRows
+// rows and kTiles tiles, with kSplit warps for each. The first turn's weights are in registers before the kernel before
+// has ended.
 //
 // Unpacking is one mask for two weights: a level in a half's low bits is a subnormal number, which the tensor cores
 // take as it is. In each step a lane holds a run of 32 levels of 2 columns. The right operand is block-diagonal, so
@@ -12,7 +12,7 @@
 // half a run. With 8 bits, two loads of the first column come before two of the second. groups() are [tile, group,
 // column] of a scale and a zero point, and a group has kGroup of the depth.
 //
-// P also gives Element, kRows, kDepth, kWidth, columns(), and the accessors Input (0, row, k), Gain (k) and
+// P also gives Element, kRows, kDepth, kWidth, rows(), columns(), and the accessors Input (0, row, k), Gain (k) and
 // Output (0, row, column). If kMeasuresInput, it finds the Moments of each row, by kEpsilon and kCentred.
 #pragma once
 
@@ -32,11 +32,11 @@ class QuantizedMatvec {
     load_turn(0);
     const int row = thread_index() / (kBlockColumns / P::kWidth);
     const int place = thread_index() % (kBlockColumns / P::kWidth) * P::kWidth;
-    const Index column = static_cast<Index>(block_x()) * kBlockColumns + place;
-    const bool finishes = row < P::kRows && column < p_.columns();
+    const Index column = column_block_ * kBlockColumns + place;
+    const bool finishes = row < P::kRows && first_row_ + row < p_.rows() && column < p_.columns();
     typename P::Output output;
-    if (finishes) output.prepare(p_, 0, row, column);
-    measures_.prepare(p_);
+    if (finishes) output.prepare(p_, 0, first_row_ + row, column);
+    measures_.prepare(p_, first_row_);
 
     follow_previous_kernel();
     fetch_inputs();
@@ -103,8 +103,8 @@ class QuantizedMatvec {
   }
 
   TW_INLINE void load_turn(int turn) {
-    const Index tile = least<Index>(static_cast<Index>(block_x()) * P::kTiles + warp_ / P::kSplit,
-                                    divide_up<Index>(p_.columns(), kTile) - 1);
+    const Index tile =
+        least<Index>(column_block_ * P::kTiles + warp_ / P::kSplit, divide_up<Index>(p_.columns(), kTile) - 1);
     TW_EACH(i, P::kSteps) {
       // Past the depth, the input is zero and any weights will do.
       int step = turn * (kChunk / kStep) + step_in_chunk(i);
@@ -120,7 +120,7 @@ class QuantizedMatvec {
     TW_EACH(vector, kVectors) {
       const int k = inside(turn, vector) ? k_of(turn, vector) : 0;
       gains_[vector].prepare(p_, k);
-      TW_EACH(row, P::kRows) inputs_[vector][row].prepare(p_, 0, row, k);
+      TW_EACH(row, P::kRows) inputs_[vector][row].prepare(p_, 0, least(first_row_ + row, p_.rows() - 1), k);
     }
   }
   TW_INLINE void fetch_inputs() {
@@ -203,6 +203,10 @@ class QuantizedMatvec {
 
   const P& p_;
   Shared& shared_ = *reinterpret_cast<Shared*>(shared_memory());
+  // Neighbouring blocks share their weights through L2.
+  const Index row_blocks_ = divide_up<Index>(p_.rows(), P::kRows);
+  const Index first_row_ = block_x() % row_blocks_ * P::kRows;
+  const Index column_block_ = block_x() / row_blocks_;
   const int warp_ = thread_index() / kWarp;
   uint32_t levels_[P::kSteps][kLoads][4];
   Vec<T, 4> groups_[P::kSteps];

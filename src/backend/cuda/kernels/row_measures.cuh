@@ -9,8 +9,8 @@ namespace tensorweld {
 template <class P>
 class RowMeasures {
  public:
-  TW_INLINE void prepare(const P& p) {
-    if (kPivots) TW_EACH(row, P::kRows) firsts_[row].prepare(p, 0, row, 0);
+  TW_INLINE void prepare(const P& p, typename P::Index first_row) {
+    if (kPivots) TW_EACH(row, P::kRows) firsts_[row].prepare(p, 0, least(first_row + row, p.rows() - 1), 0);
   }
   TW_INLINE void fetch(const P& p) {
     if (kPivots) TW_EACH(row, P::kRows) firsts_[row].fetch(p), pivots_[row] = widen(firsts_[row].finish(p)[0]);

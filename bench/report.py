@@ -44,7 +44,8 @@ class Row:
     @property
     def group(self) -> tuple[str, str, bool, int]:
         ours = self.ours
-        return ours.device_name, ours.dtype, ours.model not in HEADLINE_MODELS, ours.batch
+        dtype = f'{ours.dtype} with precision="{ours.precision}"' if ours.precision else ours.dtype
+        return ours.device_name, dtype, ours.model not in HEADLINE_MODELS, ours.batch
 
 
 def rows_of(run: list[Result]) -> list[Row]:

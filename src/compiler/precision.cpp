@@ -64,19 +64,6 @@ Graph lower_products(Graph graph, const Scheme& scheme, const ChannelPeaks& peak
   return graph;
 }
 
-void check_options(const Graph& graph, const BuildOptions& options) {
-  const Scheme& scheme = scheme_of(*options.precision);
-  if (!options.calibration.empty() && has_control(graph)) {
-    throw UserError("a model with control flow, or with sizes that depend on data, cannot be calibrated");
-  }
-  if (!options.placement.device.is_cuda()) return;
-  const int capability = options.capability.value_or(cuda::device_target(options.placement.device.index).capability);
-  if (capability < scheme.least_capability) {
-    throw UserError("precision='{}' needs a GPU of capability {:.1f} or later, but {} has {:.1f}", scheme.name,
-                    scheme.least_capability / 10.0, options.placement.device.to_string(), capability / 10.0);
-  }
-}
-
 class Lowering {
  public:
   Lowering(Graph graph, const Boundary& boundary, std::span<const WeightData> weights, const BuildOptions& options)
@@ -110,9 +97,16 @@ class Lowering {
   }
 
  private:
+  BuildOptions for_one_run() const {
+    BuildOptions options = plain_;
+    options.tune = options.saveable = false;
+    if (options.placement.policy == Placement::Policy::Fastest) options.placement.policy = Placement::Policy::Auto;
+    return options;
+  }
+
   std::optional<std::vector<cpu::Tensor>> run_original() const {
     if (!options_.example) return std::nullopt;
-    Engine original = compile(remove_dead_nodes(graph_), boundary_, weights_, plain_);
+    Engine original = compile(remove_dead_nodes(graph_), boundary_, weights_, for_one_run());
     try {
       return run_sample(original, *options_.example);
     } catch (const UserError& error) {
@@ -128,7 +122,7 @@ class Lowering {
     ChannelPeaks peaks;
     if (!options_.calibration.empty()) {
       peaks = measure_peaks(graph, calibrated_values(graph), /*by_channel=*/true, options_.calibration, boundary_,
-                            weights_, plain_);
+                            weights_, for_one_run());
     }
     // The graph that is saved is the lowered one, which has what was measured in it.
     BuildOptions last = plain_;
@@ -144,8 +138,8 @@ class Lowering {
     for (Value node : graph_.nodes()) {
       if (node->dtype == DType::Float32 && !node->is_view() && node->stage != Stage::Compile) values.push_back(node);
     }
-    const ChannelPeaks peaks =
-        measure_peaks(graph_, values, /*by_channel=*/false, {&*options_.example, 1}, boundary_, weights_, plain_);
+    const ChannelPeaks peaks = measure_peaks(graph_, values, /*by_channel=*/false, {&*options_.example, 1}, boundary_,
+                                             weights_, for_one_run());
     std::unordered_set<Value> found;
     for (Value node : graph_.nodes()) {
       const bool is_large = peaks.contains(node) && peaks.at(node)[0] > safe_magnitude(DType::Float16);
@@ -173,6 +167,16 @@ Precision precision_named(std::string_view name) {
   throw UserError("expected the precision '{}', got '{}'", fmt::join(names, "', '"), name);
 }
 
+void require_precision(Precision precision, Device device, std::optional<int> capability) {
+  if (!device.is_cuda()) return;
+  if (!capability) capability = cuda::device_target(device.index).capability;
+  const Scheme& scheme = scheme_of(precision);
+  if (*capability < scheme.least_capability) {
+    throw UserError("precision='{}' needs a GPU of capability {:.1f} or later, got one of {:.1f}", scheme.name,
+                    scheme.least_capability / 10.0, *capability / 10.0);
+  }
+}
+
 Graph lower_precision(Graph graph, Precision precision) {
   prepare(graph);
   return lower_products(lower_floats(graph, scheme_of(precision), {}), scheme_of(precision), {});
@@ -184,7 +188,10 @@ Engine compile_in_precision(Graph graph, const Boundary& boundary, std::span<con
   if (!options.precision || (!options.calibration.empty() && !scheme_of(*options.precision).products)) {
     throw UserError("calibration data are of use only with precision='int8' or 'fp8'");
   }
-  check_options(graph, options);
+  if (!options.calibration.empty() && has_control(graph)) {
+    throw UserError("a model with control flow, or with sizes that depend on data, cannot be calibrated");
+  }
+  require_precision(*options.precision, options.placement.device, options.capability);
   Engine engine = Lowering(std::move(graph), boundary, weights, options).build();
   engine.parts().build_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return engine;

@@ -13,6 +13,8 @@ namespace tensorweld {
 
 /// Throws UserError for an unknown name.
 Precision precision_named(std::string_view name);
+/// Throws UserError if the device is a GPU that lacks it. `capability` stands in for the GPU's own.
+void require_precision(Precision precision, Device device, std::optional<int> capability = {});
 
 /// The graph in a lower precision, without running it.
 Graph lower_precision(Graph graph, Precision precision);

@@ -119,6 +119,7 @@ double usual_tolerance(const EngineFile& file) {
 }
 
 void add_kernels(EngineFile& file, int capability) {
+  if (!file.precision.empty()) require_precision(precision_named(file.precision), {Device::Kind::Cuda}, capability);
   const auto serves = [&](const SavedBuild& build) {
     return build.backend == "cuda" && build.target == cuda::architecture_name(capability) &&
            is_readable(build, file.signature);

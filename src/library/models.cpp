@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "c_api/handle.h"
 #include "compiler/onnx_model.h"
+#include "compiler/precision.h"
 #include "compiler/recipe.h"
 #include "frontend/webnn/translate.h"
 #include "library/building.h"
@@ -83,7 +84,9 @@ Engine compile(const fs::path& path, const CompileOptions& options, const LoadOp
   }
   LoadOptions anew = placement;
   anew.rebuild = true;
-  return open_engine(std::move(source), anew);
+  Engine engine = open_engine(std::move(source), anew);
+  if (!options.precision.empty()) require_precision(precision_named(options.precision), engine.device());
+  return engine;
 }
 
 }  // namespace tensorweld

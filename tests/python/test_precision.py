@@ -11,6 +11,7 @@ from onnx.helper import make_node
 from torch.export import Dim
 
 import tensorweld
+import tensorweld.torch
 from checking import Function, check, device_of, mystery, relative_error
 from tensorweld import _testing
 
@@ -273,6 +274,35 @@ def kernels_where_cuda_agrees(model, x):
     on_cpu, on_gpu = (tensorweld.compile(model, backend=backend) for backend in ("cpu", "cuda"))
     assert relative_error(on_gpu(x), on_cpu(x)) < 1e-5
     return on_gpu.report()
+
+
+def test_a_saved_engine_keeps_its_precision_and_its_scales(backend, tmp_path):
+    module, (x, *others) = torch.nn.Linear(64, 64), torch.randn(4, 16, 64)
+    engine = tensorweld.compile(module, x, backend=backend, precision="int8", calibration=others)
+    engine.save(tmp_path / "model.weld")
+    loaded = tensorweld.load(tmp_path / "model.weld", backend=backend)
+    assert torch.equal(loaded(x), engine(x))
+    assert loaded.report().precision_error == engine.report().precision_error > 0
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp8", "w4"])
+def test_products_around_a_branch_are_lowered(precision):
+    module = Function(
+        lambda x, weight: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x @ weight,)) @ weight,
+        weight=torch.randn(64, 64) / 8,
+    )
+    engine = tensorweld.compile(module, torch.randn(16, 64), backend="cpu", precision=precision)
+    assert ERRORS[precision] / 100 < engine.report().precision_error < ERRORS[precision]
+
+
+@pytest.mark.gpu
+def test_tf32_follows_the_switches_of_pytorch(cuda, monkeypatch):
+    module, x = torch.nn.Conv2d(64, 64, 3).to(device_of(cuda)), torch.randn(1, 64, 14, 14, device=device_of(cuda))
+    expected = module(x)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    assert 1e-5 < relative_error(tensorweld.compile(module, x, backend=cuda)(x), expected) < ERRORS["tf32"]
+    exact = tensorweld.torch.compile(module, inputs=[x], device=cuda, disable_tf32=True)
+    assert relative_error(exact(x).to(x.device), expected) < 1e-5
 
 
 def test_an_onnx_model_is_calibrated_and_measured():

@@ -19,7 +19,7 @@ from tensorweld._pytorch.pipeline import Options
 from tensorweld._pytorch.refusals import operator_name
 from tensorweld._pytorch.traced import Traced
 
-_OPTIONS = ("backend", "device", "freeze", "require_full_compilation", "tune")
+_OPTIONS = ("backend", "device", "freeze", "precision", "require_full_compilation", "tune")
 
 
 def backend(

@@ -19,10 +19,16 @@ from tensorweld._pytorch.tensors import TorchAccess, identity
 T = TypeVar("T")
 
 
-def build_options(backend: str, device: Any, home: torch.device, **keywords: Any) -> _core.BuildOptions:
+class _WithoutTf32(_core.BuildOptions):
+    """Options under which PyTorch's TF32 switches do not count."""
+
+
+def build_options(
+    backend: str, device: Any, home: torch.device, forbids_tf32: bool = False, **keywords: Any
+) -> _core.BuildOptions:
     # As in torch, "cuda" alone does not mean the first GPU when the model is on another.
     wanted = None if device is None else str(home if str(device) == home.type else device)
-    return _core.BuildOptions(backend, wanted, str(home), **keywords)
+    return (_WithoutTf32 if forbids_tf32 else _core.BuildOptions)(backend, wanted, str(home), **keywords)
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,7 @@ def build(
     target, translation, traced = torch.device(options.device), handover.translation, handover.traced
     input_orders = [handover.sources[i].order for i in translation.input_sources]
     boundary, layout = _core.Boundary(input_orders, handover.output_orders, conditions), WeightLayout(handover, target)
-    if target.type == "cuda":
+    if target.type == "cuda" and not isinstance(options, _WithoutTf32):
         switches: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
         translation.allow_tf32(*(switch.fp32_precision == "tf32" for switch in switches))
     weights = Weights(traced.weights, stamps or {})

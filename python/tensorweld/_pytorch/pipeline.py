@@ -39,6 +39,7 @@ class Options:
     rewrite: Callable[[Traced], Traced] | None = None  # A last change to the graph.
     precision: str | None = None
     samples: Samples | None = None
+    forbids_tf32: bool = False  # Whatever PyTorch's switches say.
     tune: bool = False
     saveable: bool = False
 
@@ -58,7 +59,13 @@ class Options:
 
     def for_build_on(self, home: torch.device) -> _core.BuildOptions:
         return build_options(
-            self.backend, self.device, home, precision=self.precision, tune=self.tune, saveable=self.saveable
+            self.backend,
+            self.device,
+            home,
+            self.forbids_tf32,
+            precision=self.precision,
+            tune=self.tune,
+            saveable=self.saveable,
         )
 
 

@@ -23,7 +23,7 @@ from tensorweld.torch._enums import dtype
 _HONOURED = """
     device dryrun offload_module_to_cpu require_full_compilation torch_executed_ops enabled_precisions
     use_explicit_typing enable_autocast autocast_low_precision_type autocast_excluded_nodes autocast_excluded_ops
-    autocast_calibration_dataloader autocast_max_depth_of_reduction autocast_max_output_threshold
+    autocast_calibration_dataloader autocast_max_depth_of_reduction autocast_max_output_threshold disable_tf32
 """
 # By why they make no difference.
 _WITHOUT_EFFECT = {
@@ -37,7 +37,7 @@ _WITHOUT_EFFECT = {
         prefer_deferred_runtime_asserts_over_guards
     """,
     "results are always at least as accurate as they allow": """
-        disable_tf32 use_fp32_acc truncate_double truncate_long_and_double attn_bias_is_causal
+        use_fp32_acc truncate_double truncate_long_and_double attn_bias_is_causal
     """,
     "this is always so": """
         fallback_data_dependent_ops pass_through_build_failures hardware_compatible version_compatible
@@ -50,7 +50,7 @@ _WITHOUT_EFFECT = {
 }
 # With the way forward. A false or empty value is accepted.
 _REFUSED = {
-    "calibrator": "there is no INT8 calibration; use enabled_precisions={torch.half}",
+    "calibrator": "there is no INT8 calibration here; use tensorweld.compile(precision='int8', calibration=...)",
     "torch_executed_modules": "name their operators in torch_executed_ops",
     "use_distributed_mode_trace": "compile the part of the model that each process runs",
     "enable_cross_compile_for_windows": "an archive from save() loads on any system",
@@ -112,6 +112,7 @@ class Settings:
     narrow_dtype: str | None = None
     wide_layers: list[str] = field(default_factory=list)  # Regular expressions.
     wide_ops: list[str] = field(default_factory=list)
+    disable_tf32: bool = False
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Settings:
@@ -125,11 +126,19 @@ class Settings:
             _narrow_dtype(given),
             sorted(given.get("autocast_excluded_nodes") or ()),
             _operator_names(given.get("autocast_excluded_ops")),
+            bool(given.get("disable_tf32")),
         )
 
     def options(self) -> Options:
         rewrite = self._narrow if self.narrow_dtype else None
-        return Options("auto", self.device, self.require_full_compilation, self.torch_executed_ops, rewrite)
+        return Options(
+            "auto",
+            self.device,
+            self.require_full_compilation,
+            self.torch_executed_ops,
+            rewrite,
+            forbids_tf32=self.disable_tf32,
+        )
 
     def _narrow(self, traced: Traced) -> Traced:
         return narrow_products(traced, getattr(torch, str(self.narrow_dtype)), self._stays_wide)

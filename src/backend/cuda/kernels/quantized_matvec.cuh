@@ -174,6 +174,17 @@ class QuantizedMatvec {
     }
   }
 
+  /// The lowest bit of a column's levels in a half. Tensor cores keep fewer digits of a smaller subnormal number, so
+  /// for float32 a shift pays.
+  static TW_INLINE constexpr int place_of(int column) {
+    return kLinesInRow == 2 ? 10 - P::kBits : column * (8 - P::kBits);
+  }
+  /// A column's levels from the even or the odd bytes of a word.
+  static TW_INLINE uint32_t halves(uint32_t word, int column, int byte) {
+    const int shift = 8 * byte + column * (8 - P::kBits) - place_of(column);
+    return (shift < 0 ? word << -shift : word >> shift) & ((1U << P::kBits) - 1) * 0x10001U << place_of(column);
+  }
+
   TW_INLINE void multiply(int step, int pair) {
     const int run = step_in_chunk(step) * 4 + lane_in_quad();
     const int line = 2 * pair + quad_index() % 2;
@@ -181,11 +192,9 @@ class QuantizedMatvec {
     float sums[4] = {};
     TW_EACH(i, kRun / 8) if (is_diagonal) diagonal_[i] = shared_.lines[line][run * (kRun / 8) + i];
     TW_EACH(i, kRun / 4) {
-      constexpr uint32_t kFirst = P::kBits == 4 ? 0x000f000f : 0x00ff00ff;
-      constexpr uint32_t kSecond = P::kBits == 4 ? 0x00f000f0 : 0x00ff00ff;
       const uint32_t first = levels_[step][i / 4][i % 4];
       const uint32_t second = levels_[step][kLoads - 2 + i / 4][i % 4];
-      const uint32_t levels[4] = {first & kFirst, second & kSecond, first >> 8 & kFirst, second >> 8 & kSecond};
+      const uint32_t levels[4] = {halves(first, 0, 0), halves(second, 1, 0), halves(first, 0, 1), halves(second, 1, 1)};
       mma<Half>(sums, levels, diagonal_[i / 2].words[i % 2 * 2], diagonal_[i / 2].words[i % 2 * 2 + 1]);
     }
     TW_EACH(i, 2 / kLinesInRow) {
@@ -194,7 +203,7 @@ class QuantizedMatvec {
       const Vec<float, 2> about = shared_.runs[row][run];
       TW_EACH(column, 2) {
         const float sum = kLinesInRow == 2 ? sums[2 * column] + sums[2 * column + 1] : sums[2 * column + i];
-        const float unit = P::kBits == 4 && column == 1 ? about[0] / 16 : about[0];
+        const float unit = about[0] * (1.F / static_cast<float>(1 << place_of(column)));
         const float centred = sum * unit - widen(groups_[step][2 * column + 1]) * about[1];
         products_[row][column] += widen(groups_[step][2 * column]) * centred;
       }

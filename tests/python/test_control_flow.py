@@ -133,6 +133,18 @@ def test_non_maximum_suppression(backend):
     check(function, [boxes(40), torch.rand(40)], backend, others=others, dynamic_shapes=((count, count),))
 
 
+@pytest.mark.filterwarnings("ignore:`create_unbacked_symint` is deprecated")
+def test_segments_are_saved_with_kernels_for_other_gpus(backend, tmp_path):
+    def function(boxes, scores):
+        return Exits.further(layers, boxes)[torchvision.ops.nms(boxes, scores, 0.3)]
+
+    layers = Exits().requires_grad_(False)
+    module, inputs = Function(function), (boxes(30), torch.rand(30))
+    module.layers = layers
+    tensorweld.compile(module, inputs, backend=backend).save(tmp_path / "model.weld", architectures=["sm_75", "sm_90"])
+    torch.testing.assert_close(tensorweld.load(tmp_path / "model.weld", backend=backend)(*inputs), module(*inputs))
+
+
 @pytest.mark.parametrize(("samples", "aligned"), [(2, False), (-1, False), (-1, True)])
 def test_roi_align(samples, aligned, backend):
     def function(x, regions):
@@ -148,6 +160,19 @@ def test_roi_align_of_a_large_image_waits_for_its_number_of_samples():
     assert waits(
         check(lambda *given: torchvision.ops.roi_align(*given, 7), [torch.randn(1, 8, 300, 300), regions], "cpu")
     )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("count", "length"), [(5, 3000), (50, 5001), (700, 9000)])
+def test_top_k_that_is_tuned_for_many_rows(count, length, cuda):
+    def compiler(module, example):
+        many = example[0].new_empty(20_000, length)
+        shapes = (({0: Dim("rows", min=1, max=20_000)},),)
+        return tensorweld.compile(module, (many,), backend=cuda, dynamic_shapes=shapes)
+
+    rising = torch.arange(float(length))
+    rows = torch.stack([torch.randperm(length).float(), rising, -rising])
+    check(lambda x: tuple(x.topk(count)), [rows], cuda, compiler=compiler)
 
 
 @pytest.mark.gpu

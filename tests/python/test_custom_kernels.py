@@ -53,6 +53,15 @@ def test_it_runs_among_the_engine_s_kernels(cuda):
     assert [step.kernel for step in engine.report().steps] == ["map", "custom", "map", "custom"]
 
 
+@pytest.mark.gpu
+def test_it_is_saved_with_the_engine(cuda, tmp_path):
+    module, x = model(), torch.randn(70, 3)
+    tensorweld.compile(module, x, backend=cuda).save(tmp_path / "model.weld")
+    loaded = tensorweld.load(tmp_path / "model.weld")
+    assert "custom" in [step.kernel for step in loaded.report().steps]
+    torch.testing.assert_close(tuple(loaded(x)), module(x))
+
+
 def test_it_compiles_for_a_gpu():
     program = _testing.lower(model(), (torch.randn(70, 3),), 90, binaries=True)
     assert all(kernel.binary.startswith(b"\x7fELF") for kernel in program.kernels)

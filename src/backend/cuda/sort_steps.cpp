@@ -83,6 +83,7 @@ class SortWriter {
       const int teams = power_of_two_within(sharing, 1, kLineThreads / lanes);
       // A further launch costs as much as a few turns.
       const int64_t parts = runs > 4 * teams ? divide_up(sharing, teams) : 1;
+      const bool filters = !earlier && runs >= 6 * parts * teams;
 
       KernelWriter kernel(plan_);
       kernel.include("sort_network");
@@ -93,6 +94,7 @@ class SortWriter {
       problem.constant("kTeams", teams);
       problem.constant("kParts", parts);
       problem.constant("kIsOneRun", is_one_run);
+      problem.constant("kFilters", filters);
       problem.constant("kReadsRuns", earlier ? runs : 0);
       if (earlier) add_pointer(kernel, problem, "runs_in", *earlier, DType::UInt8);
       if (parts > 1) {
@@ -101,7 +103,8 @@ class SortWriter {
       }
       const int entries = kLineThreads * items;
       const int shared_bytes =
-          std::max(lanes * teams > kWarp ? entries * entry_bytes() : 0, (entries + entries / kWarp) * 4);
+          std::max(filters || lanes * teams > kWarp ? (entries + kLineThreads / kWarp) * entry_bytes() : 0,
+                   (entries + entries / kWarp) * 4);
       const Size blocks = ceil_div(lines_.rows, kLineThreads / (lanes * teams)) * parts;
       kernel.finish("sort", kernel.run("NetworkSorter", problem),
                     {.blocks = blocks, .threads = kLineThreads, .shared_bytes = shared_bytes, .serves = applies},

@@ -101,8 +101,15 @@ Value histogram(Call& c) {
     low = low - margin;
     high = high + margin;
   }
+  // PyTorch finds the bin in the input's own dtype.
+  const auto rounded = [&](const ops::Formula& value) {
+    return is_narrow_float(c.dtype()) ? value.to(c.dtype()).widened() : value;
+  };
+  low = rounded(low);
+  high = rounded(high);
   const ops::Formula inside = ~(x.below(low) | x.above(high) | x.is_nan());
-  const ops::Formula bin = ((x - low) * bins / (high - low)).where(inside, 0).to(DType::Int64);
+  const ops::Formula bin =
+      rounded(rounded(rounded(x - low) * bins) / rounded(high - low)).where(inside, 0).to(DType::Int64);
   return finish(c, c.b.scatter(c.b.full(c.shape(), false, DType::Int64), 0, {bin}, inside.to(DType::Int64),
                                OutOfRange::Clamp, Sum));
 }

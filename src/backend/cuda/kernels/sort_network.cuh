@@ -53,6 +53,12 @@ struct Run {
     }
   }
 
+  TW_INLINE void sort_reversed() {
+    TW_EACH(i, kItems) entries[i] = ~entries[i];
+    sort();
+    TW_EACH(i, kItems) entries[i] = ~entries[i];
+  }
+
   /// Keeps the better half of this run and of one that is sorted the other way round.
   TW_INLINE void absorb(const Run& reversed) {
     TW_EACH(i, kItems) entries[i] = least(entries[i], reversed.entries[i]);
@@ -127,6 +133,8 @@ class NetworkSorter {
     if constexpr (P::kIsOneRun) {
       best = read(0);
       best.sort();
+    } else if constexpr (P::kFilters) {
+      absorb_filtered(best, turns);
     } else {
       _Pragma("unroll 1") for (Index turn = 0; turn < turns; ++turn)
           best.absorb(read_reversed(turn * P::kParts + part_));
@@ -165,11 +173,64 @@ class NetworkSorter {
       }
     } else {
       run = read(piece);
-      TW_EACH(i, P::kItems) run.entries[i] = ~run.entries[i];
-      run.sort();
-      TW_EACH(i, P::kItems) run.entries[i] = ~run.entries[i];
+      run.sort_reversed();
     }
     return run;
+  }
+
+  /// Further along a line, few entries beat the worst that is kept. Each thread queues those in its own column of
+  /// shared memory, and they are sorted only once a queue would overflow.
+  TW_INLINE void absorb_filtered(Run<P>& best, Index turns) const {
+    Entry* queue = reinterpret_cast<Entry*>(shared_memory()) + thread_index();
+    Entry worst = ~Entry{};
+    int queued = 0;
+    _Pragma("unroll 1") for (Index turn = 0;;) {
+      if (turn < turns) {
+        const Run<P> next = read(turn * P::kParts + part_);
+        int wanted = queued;
+        TW_EACH(i, P::kItems) wanted += next.entries[i] < worst ? 1 : 0;
+        if (!any_nearby(wanted > P::kItems)) {
+          TW_EACH(i, P::kItems) {
+            if (next.entries[i] < worst) queue[queued++ * P::kThreads] = next.entries[i];
+          }
+          ++turn;
+          continue;
+        }
+      }
+      Run<P> waiting;
+      TW_EACH(i, P::kItems) waiting.entries[i] = i < queued ? queue[i * P::kThreads] : ~Entry{};
+      waiting.sort_reversed();
+      best.absorb(waiting);
+      if (turn >= turns) break;
+      queued = 0;
+      worst = last_of_team(best.entries[P::kItems - 1]);
+    }
+    sync_block();
+  }
+
+  /// After the queues: an entry for each warp.
+  static TW_INLINE Entry* notes() { return reinterpret_cast<Entry*>(shared_memory()) + P::kThreads * P::kItems; }
+
+  /// Among the threads that must sort at the same time: a warp, or the block if a team is larger.
+  static TW_INLINE bool any_nearby(bool condition) {
+    const bool in_warp = any_in_warp(condition);
+    if (P::kLanes <= kWarp) return in_warp;
+    auto* votes = reinterpret_cast<int*>(notes());
+    if (lane_index() == 0) votes[thread_index() / kWarp] = in_warp;
+    sync_block();
+    const bool in_block = any_in_warp(votes[lane_index() % (P::kThreads / kWarp)] != 0);
+    sync_block();
+    return in_block;
+  }
+
+  static TW_INLINE Entry last_of_team(Entry own) {
+    const int to_last = ~thread_index() & (P::kLanes - 1);
+    if (P::kLanes <= kWarp) return own.from_lane(to_last);
+    if (to_last == 0) notes()[thread_index() / P::kLanes] = own;
+    sync_block();
+    const Entry last = notes()[thread_index() / P::kLanes];
+    sync_block();
+    return last;
   }
 
   /// By way of shared memory, so that neighbours write neighbours.

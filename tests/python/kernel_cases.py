@@ -110,9 +110,10 @@ def squeeze_excite(batch, side):
 
 
 def with_ties(*shape, dtype=HALF):
-    x = (torch.randn(*shape) * 30).round() / 7
-    x.view(-1)[[1, 3, 4, 6, 8, 9]] = torch.tensor([torch.nan, 0.0, -0.0, -torch.inf, torch.inf, torch.nan])
-    return x.to(dtype)
+    x = ((torch.randn(*shape) * 30).round() / 7).to(dtype)
+    # Converting a tensor can give NaN a sign, by which PyTorch sorts on a GPU.
+    x.view(-1)[[1, 3, 4, 6, 8, 9]] = torch.tensor([torch.nan, 0.0, -0.0, -torch.inf, torch.inf, torch.nan], dtype=dtype)
+    return x
 
 
 def sort(x, passes=0, **options):

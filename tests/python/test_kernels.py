@@ -29,8 +29,8 @@ def test_results_of_the_portable_kernels(name, capability, cuda):
     check(module, inputs, cuda, compiler=lambda module, example: _testing.compile_for(module, example, capability))
 
 
-# Each has several tiles for every block, and a ragged last one.
-PERSISTENT_CASES = {
+# By part of the description of a tiling. Persistent blocks get several tiles each, and a ragged last one.
+HOPPER_CASES = {
     "128x32 tiles, 2 teams of 1, 3 rounds of 64, 11 stages": lambda: linear(20001, 136, 90),
     "64x32 tiles, 3 teams of 1, 2 rounds of 64, 12 stages, resident": lambda: linear(19000, 72, 64, torch.bfloat16),
     "128x32 tiles, 2 teams of 2 in pairs": lambda: (PostNorm(64, 30).half(), [random(27000, 64)], None),
@@ -46,21 +46,22 @@ PERSISTENT_CASES = {
         [random(70, 100, 72), random(70, 72, 120)],
         None,
     ),
+    "KiB, in pairs": lambda: linear(150, 3072, 768),
     "64x64 tiles, persistent": lambda: attention(230, 70, 70, 32, mask="padding"),
 }
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("tiling", PERSISTENT_CASES)
-def test_results_of_the_persistent_kernels(tiling, cuda):
+@pytest.mark.parametrize("tiling", HOPPER_CASES)
+def test_results_of_hoppers_tilings(tiling, cuda):
     def build(module, example):
         engine = _testing.compile_for(module, example, None, tiling=tiling)
         if not any(name in engine.report().device for name in ("H100", "H200", "sm_90")):
-            pytest.skip("only Hopper has persistent kernels")
+            pytest.skip("only Hopper has these tilings")
         assert all(tiling in step.detail for step in engine.report().steps if step.kernel != "map")
         return engine
 
-    module, inputs, _ = PERSISTENT_CASES[tiling]()
+    module, inputs, _ = HOPPER_CASES[tiling]()
     check(module, inputs, cuda, compiler=build)
 
 

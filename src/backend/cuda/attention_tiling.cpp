@@ -44,9 +44,11 @@ double estimate_cycles(const AttentionTiling& t, const AttentionProblem& problem
       groups * turns *
       std::max({0.9 * softmax + (turns > 1 ? fixed : 0), products, stage_bytes(t, problem) / 40.0 / groups});
   const double waves = std::ceil(turns / t.resident_blocks);
+  // Over many waves, fewer than three warpgroups on a multiprocessor leave it waiting.
+  const double waiting = waves > 1 ? 1 + 0.5 / (groups * t.resident_blocks - 1.0 / 2) : 1;
   const double exchange = t.cluster > 1 ? 560 : t.key_groups > 1 ? 50 : 0;
   const double edges = t.is_persistent ? 900 + 300 * waves : (900 + exchange) * waves;
-  return static_cast<double>(tiles_of(t, problem)) * std::max(alone * waves, together) + edges +
+  return static_cast<double>(tiles_of(t, problem)) * std::max(alone * waves, together) * waiting + edges +
          (t.resident_blocks > 1 ? 0 : 500);
 }
 
@@ -93,7 +95,8 @@ std::vector<AttentionTiling> attention_tilings(const AttentionProblem& problem, 
       const auto consider = [&](int key_groups, int cluster, bool is_persistent) {
         AttentionTiling outline{query_groups, key_groups, keys * key_groups, cluster, is_persistent};
         const int64_t turns = divide_up(parts_of(outline, problem), target.multiprocessors);
-        for (outline.resident_blocks = turns > 2 ? 3 : 2; outline.resident_blocks > 0; --outline.resident_blocks) {
+        for (outline.resident_blocks = turns > 2 && cluster == 1 ? 4 : 2; outline.resident_blocks > 0;
+             --outline.resident_blocks) {
           const auto tiling = complete(outline, problem, target);
           if (!tiling) continue;
           if (!is_persistent || turns > tiling->resident_blocks) candidates.push_back(*tiling);
@@ -108,7 +111,7 @@ std::vector<AttentionTiling> attention_tilings(const AttentionProblem& problem, 
       }
       // Under a causal mask, parts differ in length, and are better dealt out as multiprocessors come free.
       if (is_hopper(target) && !problem.causal) {
-        consider(1, 2, false);
+        if (keys % 32 == 0) consider(1, 2, false);
         consider(1, 1, true);
       }
     }

@@ -13,6 +13,7 @@ constexpr double kWeightBandwidth = 41;
 constexpr double kL2BandwidthPerMultiprocessor = 38;
 constexpr double kExchangeLatency = 190;
 constexpr double kExchangeBandwidth = 9;
+constexpr double kSharingCycles = 700;
 constexpr double kCyclesPerResult = 8.6;
 
 class Estimate {
@@ -22,7 +23,7 @@ class Estimate {
         problem_(problem),
         target_(target),
         blocks_(t.blocks(problem)),
-        turns_(divide_up(blocks_, usable_multiprocessors(target, t.cluster))),
+        turns_(divide_up(blocks_, usable_multiprocessors(target, t.cluster_blocks()))),
         pairs_(t.resident_blocks > 1 && t.shared_bytes <= half_of_shared_memory(target)),
         starts_early_(target.capability >= 90 && t.resident_blocks > 1 &&
                       fit_together(t.shared_bytes, problem.shared_bytes_before, target)) {}
@@ -37,8 +38,8 @@ class Estimate {
     const double crowding = fills ? 850 : pairs_ ? 0 : 110;
     // A lone warpgroup leaves the tensor cores idle between rounds.
     const double gaps = t_.row_groups == 1 && t_.stages_input ? 4.4 * load() * t_.rounds : 0;
-    const double all =
-        main + edges + crowding + gaps + (t_.weights_are_resident ? 0 : 0.17 * stalls()) + (starts_early_ ? 0 : 180);
+    const double all = main + edges + crowding + gaps + (t_.weights_are_resident ? 0 : 0.17 * stalls()) +
+                       (starts_early_ ? 0 : 180) + (t_.sharers > 1 ? kSharingCycles : 0);
     if (turns_ <= 2) return all;
     // Over many waves, the epilogue's instructions and the GPU's memory count too.
     const double epilogues = 0.6 * load() * t_.row_groups * t_.columns / 2 / t_.slices() * problem_.result_instructions;
@@ -50,7 +51,7 @@ class Estimate {
   /// The blocks that the busiest multiprocessor runs.
   double load() const {
     // The few clusters that find no free group of multiprocessors slow only their neighbours.
-    if (pairs_ && turns_ == 2 && t_.cluster <= 4 && blocks_ <= target_.multiprocessors) {
+    if (pairs_ && turns_ == 2 && t_.cluster_blocks() <= 4 && blocks_ <= target_.multiprocessors) {
       return t_.weights_are_resident ? 1.3 : 1.6;
     }
     // Blocks start wherever the kernel before leaves most room, so two may share while a multiprocessor stays idle.
@@ -82,8 +83,9 @@ class Estimate {
   double through_l2() const {
     const double early = (t_.weights_are_resident ? 0.8 : 0.46) * early_bytes() *
                          static_cast<double>(std::min<int64_t>(blocks_, target_.multiprocessors));
-    return (static_cast<double>(blocks_) * (input_bytes() + weight_bytes()) - early) /
-           (kL2BandwidthPerMultiprocessor * target_.multiprocessors);
+    const double weights = static_cast<double>(blocks_) * weight_bytes() - early;
+    const double inputs = static_cast<double>(blocks_) * input_bytes();
+    return (inputs + weights / t_.sharers) / (kL2BandwidthPerMultiprocessor * target_.multiprocessors);
   }
 
   double arithmetic() const {

@@ -104,6 +104,7 @@ void add_constants(Problem& problem, const MatmulTiling& t) {
     problem.constant("kDepthGroups", t.depth_groups);
     problem.constant("kAhead", t.ahead);
     problem.constant("kParts", t.parts);
+    problem.constant("kSharers", t.sharers);
     problem.constant("kInboxOffset", t.inbox_offset);
     problem.constant("kInboxDisplacedRounds", t.inbox_displaced_rounds);
   }
@@ -178,15 +179,16 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   add_epilogue(problem, kernel, group, tiling, layout.run);
 
   const Size row_tiles = ceil_div(shape.rows, tiling.cluster_rows());
-  Size blocks = shape.batch * row_tiles * divide_up(shape.columns.value(), tiling.columns) * tiling.cluster;
+  Size blocks = shape.batch * row_tiles * divide_up(shape.columns.value(), tiling.columns) * tiling.cluster_blocks();
   if (tiling.is_persistent()) {
     blocks = min(blocks, tiling.most_blocks);
     kernel.add_size(problem, "blocks", blocks);
     problem.getter("bool", "runs_backward", kernel.turn_round());
   } else {
     // The groups of a convolution lie side by side in each pixel.
-    problem.constant("kBatchesAreNeighbours", without_views(matmul.inputs[0])->is<op::Unfold>());
-    problem.constant("kSharesWeights", 2 * described.rows < described.columns);
+    problem.constant("kBatchesAreNeighbours",
+                     !tiling.stages_input && without_views(matmul.inputs[0])->is<op::Unfold>());
+    problem.constant("kSharesWeights", tiling.sharers > 1 || 2 * described.rows < described.columns);
     problem.constant("kWeightsAreEarly", described.weights_are_early);
     problem.constant("kWeightsAreReadOnce", described.weights_are_early && plan.typical(row_tiles) <= 4 &&
                                                 plan.program().weights_outgrow_l2());
@@ -194,7 +196,7 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   kernel.include(tiling.is_persistent() ? "persistent_matmul" : "matmul");
   kernel.finish(tiling.is_persistent() ? "matmul_persistent" : "matmul",
                 kernel.run(tiling.is_persistent() ? "PersistentMatmul" : "Matmul", problem),
-                {blocks, tiling.threads, tiling.shared_bytes, tiling.cluster, tiling.resident_blocks},
+                {blocks, tiling.threads, tiling.shared_bytes, tiling.cluster_blocks(), tiling.resident_blocks},
                 formatted("{}x{}x{}, {}", shape.batch * shape.rows, shape.columns, shape.depth, tiling.to_string()));
 }
 

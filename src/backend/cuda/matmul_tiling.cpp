@@ -114,6 +114,19 @@ std::optional<MatmulTiling> complete(MatmulTiling t, const MatmulProblem& proble
   return t;
 }
 
+/// For each tiling with a ring of stages, the one in which pairs of blocks share their weights.
+void add_sharing_tilings(std::vector<MatmulTiling>& candidates, const MatmulProblem& problem, const Target& target) {
+  for (size_t i = 0, count = candidates.size(); i < count; ++i) {
+    MatmulTiling t = candidates[i];
+    t.sharers = 2;
+    if (!t.stages_input || t.weights_are_resident || problem.rows <= t.rows() || t.cluster > 2 ||
+        !t.suits(problem.weight_source))
+      continue;
+    t.cycles = estimate_cycles(t, problem, target);
+    candidates.push_back(t);
+  }
+}
+
 }  // namespace
 
 int MatmulProblem::run_registers(int lane_rows, int run) const {
@@ -145,11 +158,12 @@ WeightLayout MatmulTiling::layout(const MatmulProblem& problem) const {
 }
 
 int64_t MatmulTiling::blocks(const MatmulProblem& problem) const {
-  return problem.batch * divide_up(problem.rows, cluster_rows()) * divide_up(problem.columns, columns) * cluster;
+  return problem.batch * divide_up(problem.rows, cluster_rows()) * divide_up(problem.columns, columns) *
+         cluster_blocks();
 }
 
 bool MatmulTiling::suits(WeightSource source) const {
-  const int share = is_persistent() ? columns / cluster : columns;
+  const int share = columns / (is_persistent() ? cluster : sharers);
   if (source == WeightSource::ByDepth) return share % 64 == 0 && run == 8;
   return source == WeightSource::Packed || share % (4 * run) == 0;
 }
@@ -165,10 +179,11 @@ std::string MatmulTiling::to_string() const {
     return formatted("{}x{} tiles, {} teams of {}{}, {} rounds of {}, {} stages{}", rows(), columns, teams, row_groups,
                      cluster > 1 ? " in pairs" : "", rounds, chunk, stages, weights_are_resident ? ", resident" : "");
   }
-  return formatted("{}x{} tiles, {}{}, {} rounds of {}, {} {}, {} KiB", 64 * row_groups, columns,
+  return formatted("{}x{} tiles, {}{}, {} rounds of {}, {} {}, {} KiB{}", 64 * row_groups, columns,
                    stages_input ? "staged" : "direct",
                    slices() > 1 ? formatted(", split {}x{}", cluster, depth_groups) : "", rounds, chunk, stages,
-                   weights_are_resident ? "resident" : "in a ring", shared_bytes / 1024);
+                   weights_are_resident ? "resident" : "in a ring", shared_bytes / 1024,
+                   sharers > 1 ? ", in pairs" : "");
 }
 
 std::vector<MatmulTiling> matmul_tilings(const MatmulProblem& problem, const Target& target) {
@@ -199,6 +214,7 @@ std::vector<MatmulTiling> matmul_tilings(const MatmulProblem& problem, const Tar
       }
     }
   }
+  add_sharing_tilings(candidates, problem, target);
   add_persistent_tilings(candidates, problem, target);
   return candidates;
 }

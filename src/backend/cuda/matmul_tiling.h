@@ -81,6 +81,9 @@ struct MatmulTiling {
   int threads, resident_blocks;
   double cycles;
 
+  /// This many blocks of a cluster, with neighbouring rows, bring each other the weights.
+  int sharers = 1;
+
   /// For persistent_matmul.cuh, which explains them. There, a cluster shares out rows and not the depth.
   int teams = 0, row_blocks = 1, band = 1, most_blocks = 0, team_registers = 0, feed_registers = 0;
 
@@ -88,7 +91,9 @@ struct MatmulTiling {
   int rows() const { return 64 * row_groups * row_blocks; }
   int slices() const { return is_persistent() ? 1 : depth_groups * cluster; }
   /// The rows of a cluster's tiles.
-  int cluster_rows() const { return is_persistent() ? rows() * cluster : rows(); }
+  int cluster_rows() const { return rows() * (is_persistent() ? cluster : sharers); }
+  int cluster_blocks() const { return cluster * sharers; }
+
   int64_t padded_depth() const { return int64_t{chunk} * rounds * slices(); }
   int runs() const { return columns / parts / 4 / run; }
   int inbox_bytes() const;

@@ -60,9 +60,10 @@ double estimate_cycles(const MatmulTiling& t, const MatmulProblem& problem) {
   const double products = std::max(arithmetic, fetching) + 0.1 * std::min(arithmetic, fetching);
 
   const double results = t.row_blocks * t.columns / 2.0;
-  const double issue = results * t.row_groups * problem.result_instructions;
+  const double issue =
+      t.row_groups * (results * problem.result_instructions + 1.5 * t.columns / 4 * problem.column_registers);
   const double waits = problem.output_registers > 0 ? 1.0 : 0.2;
-  const double epilogue = 300 + issue + 0.4 * results * problem.result_instructions +
+  const double epilogue = 600 + issue + 0.9 * results * problem.result_instructions +
                           waits * kLoadLatency * (t.runs() - t.early_runs) / t.runs_ahead;
   const double each = std::max({products, (products + epilogue) / t.teams, 1.1 * issue});
   const double memory = problem.memory_bytes / kMemoryBandwidth / t.most_blocks;

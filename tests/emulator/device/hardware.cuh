@@ -137,27 +137,32 @@ inline void barrier_arrive_in_cluster(uint32_t barrier) { barrier_arrive(barrier
 inline void barrier_expect(uint32_t barrier, int bytes) { emulator::machine->barrier_arrive(barrier, bytes); }
 inline void barrier_wait(uint32_t barrier, int parity) { emulator::machine->barrier_wait(barrier, parity); }
 
-template <int kBlocks, class Copy>
-void to_each_block(uint32_t address, uint32_t barrier, const Copy& copy) {
-  if (kBlocks == 1) return copy(address, barrier);
-  for (int rank = 0; rank < kBlocks; ++rank) copy(address_in_block(address, rank), address_in_block(barrier, rank));
-}
+template <int kCount>
+struct Blocks {
+  int first = 0;
 
-template <bool kReadOnce, int kBlocks = 1>
-void copy_bulk(uint32_t address, const void* source, int bytes, uint32_t barrier) {
-  to_each_block<kBlocks>(address, barrier, [&](uint32_t to, uint32_t counted_on) {
-    emulator::machine->transfer(to, source, bytes, counted_on);
-  });
+  template <class Copy>
+  void each(uint32_t address, uint32_t barrier, const Copy& copy) const {
+    if (kCount == 1) return copy(address, barrier);
+    for (int rank = first; rank < first + kCount; ++rank)
+      copy(address_in_block(address, rank), address_in_block(barrier, rank));
+  }
+};
+
+template <bool kReadOnce, int kCount = 1>
+void copy_bulk(uint32_t address, const void* source, int bytes, uint32_t barrier, Blocks<kCount> to = {}) {
+  to.each(address, barrier,
+          [&](uint32_t at, uint32_t counter) { emulator::machine->transfer(at, source, bytes, counter); });
 }
 
 using TensorMap = emulator::TensorDescription;
 inline void prefetch_map(const TensorMap& /*map*/) {}
-template <int kBlocks = 1>
-void copy_box(uint32_t address, const TensorMap& map, int x, int y, int z, int w, uint32_t barrier) {
+template <int kCount = 1>
+void copy_box(uint32_t address, const TensorMap& map, int x, int y, int z, int w, uint32_t barrier,
+              Blocks<kCount> to = {}) {
   const int corner[] = {x, y, z, w};
-  to_each_block<kBlocks>(address, barrier, [&](uint32_t to, uint32_t counted_on) {
-    emulator::machine->copy_tensor(to, map, corner, nullptr, counted_on);
-  });
+  to.each(address, barrier,
+          [&](uint32_t at, uint32_t counter) { emulator::machine->copy_tensor(at, map, corner, nullptr, counter); });
 }
 inline void copy_pixels(uint32_t address, const TensorMap& map, int channel, int x, int y, int image, int dx, int dy,
                         uint32_t barrier) {

@@ -25,7 +25,7 @@ class Attention {
 
   TW_INLINE void run() {
     const Feed feed(p_, part_);
-    locate(block_x() / P::kCluster);
+    part_ = located(block_x() / P::kCluster);
     feed.set_up();
     inbox_.expect(kSlots * Feed::kThreads);
     sync_block();
@@ -33,19 +33,20 @@ class Attention {
     follow_previous_kernel();
     if constexpr (Feed::kHasOwnWarp) {
       if (warp_ == Feed::kThreads / kWarp) {
-        do feed.run();
-        while (next_part());
+        for (bool more = true; more; more = move_on()) feed.run();
         inbox_.wait_until_all_are_open();
         if (P::kKeyGroups > 1) inbox_.collect(false);
         return;
       }
     }
-    do attend(feed);
-    while (next_part());
+    Masks masks;
+    if (part_.tiles > 0) fetch_masks(masks, part_, 0);
+    for (bool more = true; more; more = move_on()) attend(feed, masks);
   }
 
  private:
   using Feed = AttentionFeed<P>;
+  using Part = AttentionPart<Index>;
   using Tile = Swizzled<P::kKeys>;
   static constexpr int kOwnKeys = P::kKeys / P::kKeyGroups;
   static constexpr int kKeySteps = divide_up(P::kKeySize, 16);
@@ -63,46 +64,51 @@ class Attention {
   TW_INLINE int row_warp() const { return warp_ % (4 * P::kQueryGroups); }
   TW_INLINE int key_group() const { return P::kKeyGroups == 1 ? 0 : warp_ / (4 * P::kQueryGroups); }
   TW_INLINE int first_line() const { return key_group() * kOwnKeys; }
-  TW_INLINE Index query(int half) const { return part_.first_query + 16 * row_warp() + 8 * half + quad_index(); }
+  TW_INLINE int row(int half) const { return 16 * row_warp() + 8 * half + quad_index(); }
+  TW_INLINE Index query(int half) const { return part_.first_query + row(half); }
 
-  TW_INLINE void locate(uint32_t number) {
+  TW_INLINE Part located(uint32_t number) const {
     if (p_.runs_backward()) number = p_.parts() - 1 - number;
     const uint32_t query_tiles = divide_up<Index>(p_.queries(), Feed::kQueries);
     const uint32_t heads = p_.heads();
+    Part part{};
     // Under a causal mask the last queries have the most work, so they start first.
-    part_.first_query = static_cast<Index>(query_tiles - 1 - number % query_tiles) * Feed::kQueries;
-    part_.head = number / query_tiles % heads;
-    part_.batch = number / query_tiles / heads;
-    const Index keys = P::kCausal ? least(p_.keys(), part_.first_query + Feed::kQueries) : p_.keys();
+    part.first_query = static_cast<Index>(query_tiles - 1 - number % query_tiles) * Feed::kQueries;
+    part.head = number / query_tiles % heads;
+    part.batch = number / query_tiles / heads;
+    const Index keys = P::kCausal ? least(p_.keys(), part.first_query + Feed::kQueries) : p_.keys();
     const auto tiles = static_cast<int>(divide_up<Index>(keys, P::kKeys));
     const int share = divide_up(tiles, P::kCluster);
-    part_.first_key = static_cast<Index>(rank_) * share * P::kKeys;
-    part_.tiles = least(share, tiles - rank_ * share);
+    part.first_key = static_cast<Index>(rank_) * share * P::kKeys;
+    part.tiles = least(share, tiles - rank_ * share);
+    return part;
   }
 
-  TW_INLINE bool next_part() {
-    if (!P::kIsPersistent) return false;
-    part_.tiles_before += part_.tiles;
-    const uint32_t number = block_x() + ++part_.parts_before * p_.blocks();
-    if (number >= static_cast<uint32_t>(p_.parts())) return false;
-    locate(number);
+  TW_INLINE uint32_t next_number() const { return block_x() + (part_.parts_before + 1) * p_.blocks(); }
+  TW_INLINE bool has_next() const { return P::kIsPersistent && next_number() < static_cast<uint32_t>(p_.parts()); }
+  TW_INLINE bool move_on() {
+    if (!has_next()) return false;
+    Part next = located(next_number());
+    next.parts_before = part_.parts_before + 1;
+    next.tiles_before = part_.tiles_before + part_.tiles;
+    part_ = next;
     return true;
   }
 
-  TW_INLINE void attend(const Feed& feed) {
+  /// The masks are always fetched one tile ahead, which may be the next part's first.
+  TW_INLINE void attend(const Feed& feed, Masks& masks) {
     TW_EACH(half, 2) peaks_[half] = -kInfinity, totals_[half] = 0;
     TW_EACH(i, kColumns / 2) mixed_[i] = 0;
-    Masks masks;
-    if (part_.tiles > 0) fetch_masks(masks, part_.first_key + first_line());
     feed.acquire_queries();
     for (int i = 0; i < part_.tiles; ++i) {
       const uint32_t tile = part_.tiles_before + i;
-      const Index first_key = part_.first_key + i * P::kKeys + first_line();
       float scores[kScores];
       feed.acquire_keys(tile);
       score(scores, tile);
-      hide(scores, masks, first_key);
-      if (i + 1 < part_.tiles) fetch_masks(masks, first_key + P::kKeys);
+      hide(scores, masks, part_.first_key + i * P::kKeys + first_line());
+      const bool is_last = i + 1 == part_.tiles;
+      if (!is_last || has_next())
+        fetch_masks(masks, P::kIsPersistent && is_last ? located(next_number()) : part_, is_last ? 0 : i + 1);
       mix(scores, feed, tile);
       feed.release(tile);
     }
@@ -110,12 +116,13 @@ class Attention {
     finish();
   }
 
-  TW_INLINE void fetch_masks([[maybe_unused]] Masks& masks, [[maybe_unused]] Index first_key) const {
+  TW_INLINE void fetch_masks([[maybe_unused]] Masks& masks, [[maybe_unused]] const Part& part,
+                             [[maybe_unused]] int tile) const {
     if constexpr (P::kMaskWidth > 0) {
       TW_EACH(m, kScores / kMaskWidth) {
         const int i = m * kMaskWidth;
-        const Index key = first_key + column_of(i);
-        masks[m].prepare(p_, part_.batch, part_.head, least(query(half_of(i)), p_.queries() - 1),
+        const Index key = part.first_key + tile * P::kKeys + first_line() + column_of(i);
+        masks[m].prepare(p_, part.batch, part.head, least(part.first_query + row(half_of(i)), p_.queries() - 1),
                          p_.keys() % P::kKeys == 0 ? key : least(key, p_.keys() - kMaskWidth));
         masks[m].fetch(p_);
       }
@@ -280,7 +287,7 @@ class Attention {
   const float output_factor_ = p_.output_factor();
   const int warp_ = warp_index();
   const int rank_ = static_cast<int>(static_cast<uint32_t>(block_x()) % P::kCluster);
-  AttentionPart<Index> part_{};
+  Part part_;
   float peaks_[2], totals_[2], mixed_[kColumns / 2];
 };
 

@@ -234,30 +234,36 @@ TW_INLINE void barrier_wait(uint32_t barrier, int parity) {
       : "memory");
 }
 
-// A copy with `kBlocks` above 1 goes to its address and barrier in each of that many blocks of the cluster.
+/// Where a copy goes: to this block alone, or to the same address and barrier in `kCount` blocks of the cluster.
+template <int kCount>
+struct Blocks {
+  int first = 0;
+
+  TW_INLINE uint16_t mask() const { return static_cast<uint16_t>(((1 << kCount) - 1) << first); }
+};
+
+#define TW_COPY(kind, qualifiers) "cp.async.bulk" kind ".shared::cluster.global" qualifiers
+#define TW_COUNTED ".mbarrier::complete_tx::bytes"
+#define TW_SHARED_OUT TW_COUNTED ".multicast::cluster"
 
 /// Starts to copy a multiple of 16 bytes, which count on `barrier`. `kReadOnce` makes them the first to leave L2.
-template <bool kReadOnce, int kBlocks = 1>
-TW_INLINE void copy_bulk(uint32_t address, const void* source, int bytes, uint32_t barrier) {
-  if constexpr (kBlocks > 1) {
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
-        "%4;" ::"r"(address),
-        "l"(source), "r"(bytes), "r"(barrier), "h"(uint16_t{(1 << kBlocks) - 1})
-        : "memory");
-    return;
-  }
+template <bool kReadOnce, int kCount = 1>
+TW_INLINE void copy_bulk(uint32_t address, const void* source, int bytes, uint32_t barrier, Blocks<kCount> to = {}) {
   uint64_t policy;
   if constexpr (kReadOnce) {
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   } else {
     asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
   }
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
-          "r"(address),
-      "l"(source), "r"(bytes), "r"(barrier), "l"(policy)
-      : "memory");
+#define TW_BULK(qualifiers, blocks)                                                                          \
+  asm volatile(TW_COPY("", qualifiers) ".L2::cache_hint [%0], [%1], %2, [%3]" blocks ", %4;" ::"r"(address), \
+               "l"(source), "r"(bytes), "r"(barrier), "l"(policy), "h"(to.mask())                            \
+               : "memory")
+  if constexpr (kCount == 1) {
+    TW_BULK(TW_COUNTED, "");
+  } else {
+    TW_BULK(TW_SHARED_OUT, ", %5");
+  }
 }
 /// The driver's description of a strided tensor of rank 4, and of the box that one copy takes from it.
 struct alignas(64) TensorMap {
@@ -265,28 +271,24 @@ struct alignas(64) TensorMap {
 };
 TW_INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 /// Starts to copy a box, with zeros for what lies outside the tensor. The first coordinate is the contiguous one.
-template <int kBlocks = 1>
-TW_INLINE void copy_box(uint32_t address, const TensorMap& map, int x, int y, int z, int w, uint32_t barrier) {
-  if constexpr (kBlocks > 1) {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-        " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(address),
-        "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier), "h"(uint16_t{(1 << kBlocks) - 1})
-        : "memory");
-    return;
+template <int kCount = 1>
+TW_INLINE void copy_box(uint32_t address, const TensorMap& map, int x, int y, int z, int w, uint32_t barrier,
+                        Blocks<kCount> to = {}) {
+#define TW_BOX(qualifiers, blocks)                                                                                \
+  asm volatile(TW_COPY(".tensor.4d", qualifiers) " [%0], [%1, {%2, %3, %4, %5}], [%6]" blocks ";" ::"r"(address), \
+               "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier), "h"(to.mask())                            \
+               : "memory")
+  if constexpr (kCount == 1) {
+    TW_BOX(TW_COUNTED, "");
+  } else {
+    TW_BOX(TW_SHARED_OUT, ", %7");
   }
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, %5}], "
-      "[%6];" ::"r"(address),
-      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier)
-      : "memory");
 }
 /// The same from an image, for consecutive positions of a window: of each, the pixel at (dx, dy) from its corner.
 TW_INLINE void copy_pixels(uint32_t address, const TensorMap& map, int channel, int x, int y, int image, int dx, int dy,
                            uint32_t barrier) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(address),
+      TW_COPY(".tensor.4d", ".im2col" TW_COUNTED) " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(address),
       "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier), "h"(static_cast<uint16_t>(dx)),
       "h"(static_cast<uint16_t>(dy))
       : "memory");

@@ -26,8 +26,9 @@ class Matmul {
 
   explicit TW_INLINE Matmul(const P& p) : p_(p) {
     const auto column_tiles = static_cast<uint32_t>(divide_up<Index>(p.columns(), P::kColumns));
-    const auto row_tiles = static_cast<uint32_t>(divide_up<Index>(p.rows(), 64 * P::kRowGroups));
-    const uint32_t tile = static_cast<uint32_t>(block_x()) / P::kCluster;
+    const auto row_tiles =
+        static_cast<uint32_t>(divide_up<Index>(p.rows(), 64 * P::kRowGroups * P::kSharers)) * P::kSharers;
+    const uint32_t tile = static_cast<uint32_t>(block_x()) / (P::kCluster * P::kSharers) * P::kSharers + sharer_;
     // Neighbouring blocks share the larger operand, so that L2 serves them together.
     const auto batches = static_cast<uint32_t>(p.batches());
     const uint32_t place = !P::kIsBatched             ? tile
@@ -45,6 +46,7 @@ class Matmul {
     feed.start();
     inbox_.expect(divide_up(kPieces - rank_, P::kCluster) * kSlotsPerPiece);
     sync_block();
+    feed.meet_sharers();
     if constexpr (Feed::kHasOwnWarp) {
       if (warp_ == Feed::kReaders) return run_feed(feed);
     }
@@ -103,7 +105,8 @@ class Matmul {
       const int to = (2 * row_warp() + half) * P::kParts + part;
       Vec<float, 4> values;
       TW_EACH(i, 4) values.set(i, bit_cast<float>(products_.sum(half, 4 * (part * kFours + four) + i)));
-      inbox_.post(to % P::kCluster, slot(to / P::kCluster, rank_ * P::kDepthGroups + depth_group(), four), values);
+      inbox_.post(to % P::kCluster * P::kSharers + sharer_,
+                  slot(to / P::kCluster, rank_ * P::kDepthGroups + depth_group(), four), values);
     }
     inbox_.collect(finishes);
     if (!finishes) return;
@@ -194,7 +197,8 @@ class Matmul {
   const P& p_;
   const Inbox<P::kCluster> inbox_{P::kInboxOffset, P::kBarrierOffset};
   const int warp_ = warp_index();
-  const int rank_ = static_cast<int>(static_cast<uint32_t>(block_x()) % P::kCluster);
+  const int sharer_ = static_cast<int>(static_cast<uint32_t>(block_x()) % P::kSharers);
+  const int rank_ = static_cast<int>(static_cast<uint32_t>(block_x()) / P::kSharers % P::kCluster);
   Index batch_, first_row_, first_column_;
   Products<P> products_;
 };

@@ -38,6 +38,9 @@ struct StageLayout {
 #if TW_CAPABILITY == 90
 
 /// One more warp drives the copy engine, and barriers that count bytes tell the others what has arrived.
+///
+/// kSharers neighbouring blocks of the cluster have the same columns. Each copies its part of the weights to all, which
+/// spares L2.
 template <class P>
 class MatmulFeed : public StageLayout<P> {
   using Layout = StageLayout<P>;
@@ -54,9 +57,17 @@ class MatmulFeed : public StageLayout<P> {
     if (thread_index() != kReaders * kWarp) return;
     TW_EACH(round, kEarlyRounds) {
       barrier_init(full(round), 1);
-      if (round < Layout::kDisplacedRounds) barrier_init(spent(round), kReaders);
+      if (round < Layout::kDisplacedRounds) barrier_init(spent(round), kReaders * P::kSharers);
     }
     publish_barriers();
+  }
+
+  /// Every thread calls this after that.
+  TW_INLINE void meet_sharers() const {
+    if constexpr (P::kSharers > 1) {
+      cluster_arrive();
+      cluster_wait();
+    }
   }
 
   /// The work of the extra warp. `copy_input(round, address, barrier)` starts the copy of a staged input.
@@ -83,7 +94,7 @@ class MatmulFeed : public StageLayout<P> {
   TW_INLINE void acquire(int round) const { barrier_wait(full(round), parity(round)); }
   /// The warp's products of `round` are complete.
   TW_INLINE void release(int round) const {
-    if (round < Layout::kDisplacedRounds && lane_index() == 0) barrier_arrive(spent(round));
+    if (round < Layout::kDisplacedRounds) arrive_at(sharers_, spent(round));
   }
 
  private:
@@ -93,12 +104,16 @@ class MatmulFeed : public StageLayout<P> {
   TW_INLINE void copy_weights(int round) const {
     barrier_expect(full(round), Layout::kStageBytes);
     TW_EACH(group, P::kDepthGroups) {
-      weights_.template copy<P::kWeightsAreReadOnce>(
-          round * P::kDepthGroups + group, base_ + Layout::weights(round) + group * Layout::kChunkBytes, full(round));
+      weights_.template copy<P::kWeightsAreReadOnce>(round * P::kDepthGroups + group,
+                                                     base_ + Layout::weights(round) + group * Layout::kChunkBytes,
+                                                     full(round), sharers_, sharer_);
     }
   }
 
   const uint32_t base_ = shared_address(shared_memory());
+  const int sharer_ = static_cast<int>(static_cast<uint32_t>(block_x()) % P::kSharers);
+  const Blocks<P::kSharers> sharers_{static_cast<int>(static_cast<uint32_t>(block_x()) % (P::kSharers * P::kCluster)) -
+                                     sharer_};
   TileWeights<P> weights_;
 };
 
@@ -119,6 +134,7 @@ class MatmulFeed : public StageLayout<P> {
   TW_INLINE void start() const {
     for (int round = 0; round < (P::kWeightsAreResident ? P::kRounds : P::kStages - 1); ++round) copy_weights(round);
   }
+  TW_INLINE void meet_sharers() const {}
   TW_INLINE void acquire(int round) const {
     if (P::kWeightsAreResident && round > 0) return;
     wait_for_copies<P::kWeightsAreResident ? 0 : P::kStages - 2>();

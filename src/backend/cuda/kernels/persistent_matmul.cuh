@@ -115,7 +115,7 @@ class PersistentMatmul {
   }
 
   TW_INLINE void copy_weights(const Weights& weights, int round, int stage, uint32_t barrier) const {
-    weights.template copy<false, P::kCluster>(round, base_ + weights_at(round, stage), barrier, rank_);
+    weights.template copy<false>(round, base_ + weights_at(round, stage), barrier, Blocks<P::kCluster>{}, rank_);
   }
 
   TW_INLINE void multiply_tiles() const {
@@ -153,14 +153,7 @@ class PersistentMatmul {
     }
   }
 
-  TW_INLINE void release(int stage) const {
-    if (lane_index() >= P::kCluster) return;
-    if constexpr (P::kCluster == 1) {
-      barrier_arrive(spent(stage));
-    } else {
-      barrier_arrive_in_cluster(address_in_block(spent(stage), lane_index()));
-    }
-  }
+  TW_INLINE void release(int stage) const { arrive_at(Blocks<P::kCluster>{}, spent(stage)); }
 
   static TW_INLINE int input(int stage) { return stage * kStageBytes; }
   static TW_INLINE int weights_at(int round, int stage) {

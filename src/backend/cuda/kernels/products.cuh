@@ -40,28 +40,26 @@ class TileWeights {
   }
 
 #if TW_CAPABILITY == 90
-  /// Starts to copy a chunk. Of a cluster's `kBlocks` blocks, each copies its share to all.
-  template <bool kReadOnce, int kBlocks = 1>
-  TW_INLINE void copy(int chunk, uint32_t address, uint32_t barrier, int rank = 0) const {
+  /// Starts to copy a chunk. Each of the blocks `to`, of which this is the `rank`th, copies its share to all.
+  template <bool kReadOnce, int kBlocks>
+  TW_INLINE void copy(int chunk, uint32_t address, uint32_t barrier, Blocks<kBlocks> to, int rank) const {
     constexpr int kShare = kTermBytes / kBlocks;
     address += rank * kShare;
     if constexpr (P::kWeightSource == WeightSource::ByDepth) {
       TW_EACH(panel, P::kColumns / kBlocks / 64) {
-        copy_box<kBlocks>(address + panel * 8192, p_.weight_map(),
-                          first_column_ + rank * (P::kColumns / kBlocks) + 64 * panel,
-                          (first_chunk_ + chunk) * P::kChunk, batch_, 0, barrier);
+        copy_box(address + panel * 8192, p_.weight_map(), first_column_ + rank * (P::kColumns / kBlocks) + 64 * panel,
+                 (first_chunk_ + chunk) * P::kChunk, batch_, 0, barrier, to);
       }
     } else if constexpr (P::kWeightSource == WeightSource::ByColumn) {
       const auto first_run =
           static_cast<int>((batch_ * P::kPackedColumns + first_column_ + rank * (P::kColumns / kBlocks)) / P::kRun);
       TW_EACH(group, P::kColumns / kBlocks / (4 * P::kRun)) {
-        copy_box<kBlocks>(address + group * 4 * P::kRun * 128, p_.weight_map(), (first_chunk_ + chunk) * P::kChunk, 0,
-                          first_run + 4 * group, 0, barrier);
+        copy_box(address + group * 4 * P::kRun * 128, p_.weight_map(), (first_chunk_ + chunk) * P::kChunk, 0,
+                 first_run + 4 * group, 0, barrier, to);
       }
     } else {
       TW_EACH(term, P::kTerms) {
-        copy_bulk<kReadOnce, kBlocks>(address + term * kTermBytes, packed(chunk, term) + rank * kShare, kShare,
-                                      barrier);
+        copy_bulk<kReadOnce>(address + term * kTermBytes, packed(chunk, term) + rank * kShare, kShare, barrier, to);
       }
     }
   }

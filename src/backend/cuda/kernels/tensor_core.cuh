@@ -66,6 +66,19 @@ TW_INLINE void multiply_shared(Sum* sums, uint32_t a_address, uint32_t b_address
 }
 #endif
 
+#if TW_CAPABILITY == 90
+/// One arrival for the warp, at a barrier of each of the blocks.
+template <int kCount>
+TW_INLINE void arrive_at(Blocks<kCount> blocks, uint32_t barrier) {
+  if (lane_index() >= kCount) return;
+  if constexpr (kCount == 1) {
+    barrier_arrive(barrier);
+  } else {
+    barrier_arrive_in_cluster(address_in_block(barrier, blocks.first + lane_index()));
+  }
+}
+#endif
+
 /// An address that `multiply` can take. A descriptor has no room for the bits that number a cluster's blocks.
 TW_INLINE uint32_t matrix_address(const void* pointer) {
   return TW_CAPABILITY == 90 ? shared_address(pointer) & 0x3ffff : shared_address(pointer);

@@ -13,6 +13,7 @@ from torch import nn
 
 import tensorweld
 from checking import MYSTERY, Function, assert_all_close, device_of, mystery
+from tensorweld._accelerate import stamps
 
 
 class Network(nn.Module):
@@ -32,7 +33,9 @@ def accelerated(model, backend="cpu", **options):
 
 @torch.no_grad()
 def agree(model, *args, **kwargs):
-    expected = type(model).forward(model, *args, **kwargs)
+    # cuDNN takes a batch norm's tensors as if to write them, which would count as a change of the weights.
+    with stamps.only_reading([*model.parameters(), *model.buffers()]):
+        expected = type(model).forward(model, *args, **kwargs)
     assert_all_close(model(*args, **kwargs), expected, expected, False, "output")
 
 

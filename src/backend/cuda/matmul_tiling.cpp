@@ -119,8 +119,8 @@ void add_sharing_tilings(std::vector<MatmulTiling>& candidates, const MatmulProb
   for (size_t i = 0, count = candidates.size(); i < count; ++i) {
     MatmulTiling t = candidates[i];
     t.sharers = 2;
-    if (!t.stages_input || t.weights_are_resident || problem.rows <= t.rows() || t.cluster > 2 ||
-        !t.suits(problem.weight_source))
+    if (!t.stages_input || t.weights_are_resident || problem.rows <= t.rows() || t.cluster > 1 ||
+        t.resident_blocks > 1 || !t.suits(problem.weight_source))
       continue;
     t.cycles = estimate_cycles(t, problem, target);
     candidates.push_back(t);

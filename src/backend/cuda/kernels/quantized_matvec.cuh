@@ -154,24 +154,26 @@ class QuantizedMatvec {
         values[i] = widen(input[i]) * widen(gain[i]);
       }
     }
-    float sum = values[0];
     float peak = math::abs(values[0]);
-    TW_EACH(i, 7) sum += values[i + 1], peak = math::maximum(peak, math::abs(values[i + 1]));
-    sum = across_lanes<Sum, kRun / 8>(sum);
+    TW_EACH(i, 7) peak = math::maximum(peak, math::abs(values[i + 1]));
     const uint32_t exponent = least(greatest(bit_cast<uint32_t>(across_lanes<Max, kRun / 8>(peak)) >> 23, 14U), 244U);
-    if (!is_in_chunk(vector)) return;
-    // The peak goes to [2^14, 2^15). A level of 1 counts as 2^-24.
+    // The peak goes to [2^14, 2^15).
     const auto factor = bit_cast<float>((268 - exponent) << 23);
     const int place = vector_in_chunk(vector);
-    if (lane_in_quad() == 0) shared_.runs[row][place / (kRun / 8)] = {bit_cast<float>((exponent + 10) << 23), sum};
     // A mask takes every other byte of a word, so the middle two of each four values change places.
     Vec<float, 8> rest;
     TW_EACH(i, 8) rest.set(i, values[i / 4 * 4 + i % 2 * 2 + i / 2 % 2] * factor);
+    // The sum is of the rounded values, so that a zero point cancels exactly.
+    float sum = 0;
     TW_EACH(line, kLinesInRow) {
       const Vec<Half, 8> rounded = to_vector<Half, 8>(rest);
-      shared_.lines[row * kLinesInRow + line][place] = rounded;
-      TW_EACH(i, 8) rest.set(i, rest[i] - widen(rounded[i]));
+      if (is_in_chunk(vector)) shared_.lines[row * kLinesInRow + line][place] = rounded;
+      TW_EACH(i, 8) sum += widen(rounded[i]), rest.set(i, rest[i] - widen(rounded[i]));
     }
+    // A level of 1 counts as 2^-24.
+    const auto unit = bit_cast<float>((exponent + 10) << 23);
+    sum = across_lanes<Sum, kRun / 8>(sum) * 0x1p-24F * unit;
+    if (is_in_chunk(vector) && lane_in_quad() == 0) shared_.runs[row][place / (kRun / 8)] = {unit, sum};
   }
 
   /// The lowest bit of a column's levels in a half. Tensor cores keep fewer digits of a smaller subnormal number, so

@@ -4,12 +4,12 @@ include(GNUInstallDirs)
 
 # tensorweld_shared_library(<target> <exported name> <components...>) exports what the components mark TENSORWELD_API.
 function(tensorweld_shared_library target exported)
-  # A shared library must have a source of its own.
-  add_library(${target} SHARED ${PROJECT_SOURCE_DIR}/src/c_api/version/version.cpp)
+  add_library(${target} SHARED)
   add_library(tensorweld::${exported} ALIAS ${target})
-  list(JOIN ARGN "," whole)
-  target_link_libraries(${target} PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,${whole}>")
-  set_property(TARGET ${target} PROPERTY LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,${whole}")
+  foreach(component IN LISTS ARGN)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${component}>)
+  endforeach()
+  target_link_libraries(${target} PRIVATE ${ARGN})
   target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_compile_definitions(${target} INTERFACE TENSORWELD_SHARED)

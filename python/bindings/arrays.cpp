@@ -47,8 +47,8 @@ Device device_of(const nb::ndarray<nb::ro>& array, const TensorInfo& info) {
 
 }  // namespace
 
-ArrayInputs::ArrayInputs(const Engine& engine, const nb::list& values) {
-  for (const TensorInfo& info : engine.inputs()) {
+ArrayInputs::ArrayInputs(const std::vector<TensorInfo>& infos, const nb::list& values) {
+  for (const TensorInfo& info : infos) {
     const nb::object value = values[views_.size()];
     const bool is_bits = nb::isinstance<nb::tuple>(value);
     const nb::object source = is_bits ? nb::object(value[0]) : value;

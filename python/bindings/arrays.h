@@ -14,7 +14,7 @@ namespace tensorweld::python {
 class ArrayInputs {
  public:
   /// A value is an array, or for a dtype that NumPy lacks a pair of an array of its bits and the dtype's name.
-  ArrayInputs(const Engine& engine, const nb::list& values);
+  ArrayInputs(const std::vector<TensorInfo>& infos, const nb::list& values);
 
   std::span<const TensorView> views() const { return views_; }
   /// Where the results belong: on the GPU if any input is.

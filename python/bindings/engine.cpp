@@ -54,7 +54,7 @@ void check_shapes(const Engine& engine, const std::vector<std::vector<int64_t>>&
 }
 
 nb::list run_arrays(Engine& engine, const nb::list& values, bool as_numpy) {
-  const ArrayInputs inputs(engine, values);
+  const ArrayInputs inputs(engine.inputs(), values);
   ArrayOutputs outputs(engine, inputs.device());
   {
     const nb::gil_scoped_release unlocked;
@@ -66,7 +66,7 @@ nb::list run_arrays(Engine& engine, const nb::list& values, bool as_numpy) {
 }
 
 Profile profile_arrays(Engine& engine, const nb::list& values) {
-  const ArrayInputs inputs(engine, values);
+  const ArrayInputs inputs(engine.inputs(), values);
   ArrayOutputs outputs(engine, inputs.device());
   const nb::gil_scoped_release unlocked;
   return engine.profile(inputs.views(), outputs.allocator());

@@ -6,11 +6,14 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "arrays.h"
 #include "base/error.h"
 #include "bindings.h"
 #include "cli/command_line.h"
 #include "engine/parts.h"
 #include "library/building.h"
+#include "library/verification.h"
+#include "ops/movement.h"
 
 namespace tensorweld::python {
 namespace {
@@ -41,6 +44,40 @@ Engine load_engine(const std::filesystem::path& path, std::string backend, const
               {std::move(backend), device ? std::optional(Device::parse(*device)) : std::nullopt, nullptr, rebuild});
 }
 
+Verification verify(const Engine& engine, const EngineSource& source, const nb::list& values,
+                    std::optional<double> tolerance, const std::optional<std::filesystem::path>& reproducer) {
+  const Interface ports = source.file.caller_ports();
+  const ArrayInputs arrays(ports.inputs(), values);
+  if (arrays.device().is_cuda()) throw UserError("verify takes torch tensors, or tensors in host memory");
+  ports.bind(arrays.views());
+  const nb::gil_scoped_release unlocked;
+  std::vector<HostTensor> inputs;
+  for (const TensorView& view : arrays.views()) {
+    std::vector<std::byte> bytes(byte_count(view.dtype, view.shape));
+    if (!bytes.empty()) gather(view, ops::axis_range(0, static_cast<int>(view.shape.size())), bytes.data());
+    inputs.push_back({"", view.dtype, {view.shape.begin(), view.shape.end()}, SharedBytes(std::move(bytes))});
+  }
+  return verify_engine(source, inputs, {{engine.backend(), engine.device()}, tolerance, reproducer});
+}
+
+void bind_verification(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<Culprit>(module, "Culprit", "The first kernel whose result is wrong or not finite.")
+      .def_ro("step", &Culprit::step)
+      .def_ro("kernel", &Culprit::kernel)
+      .def_ro("layers", &Culprit::layers)
+      .def_ro("problem", &Culprit::problem)
+      .def_ro("reproducer", &Culprit::reproducer);
+  nb::class_<Verification>(module, "Verification",
+                           "How an engine's results compare with the CPU's. It is true if they pass.")
+      .def_ro("passed", &Verification::passed)
+      .def_ro("kernels_checked", &Verification::kernels_checked)
+      .def_ro("culprit", &Verification::culprit)
+      .def("__bool__", [](const Verification& verification) { return verification.passed; })
+      .def("__repr__", &Verification::to_string);
+  module.def("verify", &verify, "engine"_a, "source"_a, "values"_a, "tolerance"_a.none(), "reproducer"_a.none());
+}
+
 using HostCommand = std::tuple<std::string, std::string, decltype(cli::Host::Command::run)>;
 
 int run_command_line(const std::vector<nb::bytes>& arguments, const std::vector<HostCommand>& commands,
@@ -67,6 +104,7 @@ int run_command_line(const std::vector<nb::bytes>& arguments, const std::vector<
 void bind_files(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<EngineSource>(module, "EngineSource").def("write", &write, ReleaseGil());
+  bind_verification(module);
   module.def("source_of", &source_of, "engine"_a, "convention"_a.none(), "state"_a);
   module.def("load", &load_engine, "path"_a, "backend"_a, "device"_a.none(), "rebuild"_a, ReleaseGil());
   module.def("saved_convention", [](const Engine& engine) { return engine.parts().source->file.convention; });

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensorweld import _core
+from tensorweld import _arrays, _core
 
 if TYPE_CHECKING:
     from tensorweld._pytorch.convention import Convention
@@ -18,6 +18,7 @@ class Engine(_core.Caller):
 
     _access: Any
     _convention: Any
+    _fallback_ops: Sequence[str] = ()
 
     def __init__(self, built: _core.Built, access: TorchAccess, convention: Convention, state: list[Any]) -> None:
         super().__init__(
@@ -34,11 +35,13 @@ class Engine(_core.Caller):
     @property
     def inputs(self) -> list[_core.TensorInfo]:
         """The names, dtypes and shapes of the tensors that it takes."""
+        self._require_whole("lists its tensors")
         return self._inputs[: len(self._convention.inputs)]
 
     @property
     def outputs(self) -> list[_core.TensorInfo]:
         """Those of the tensors that it gives."""
+        self._require_whole("lists its tensors")
         return self._outputs
 
     @property
@@ -61,6 +64,21 @@ class Engine(_core.Caller):
         """Makes a call, waits for it, and gives the time of each step."""
         return self._profile_any(self._convention.flatten(args, kwargs))
 
+    def verify(
+        self, /, *args: Any, rtol: float | None = None, reproducer: str | os.PathLike[str] | None = None, **kwargs: Any
+    ) -> _core.Verification:
+        """Compares a call with the CPU, and names the first kernel that departs from it or gives NaN.
+
+        It runs a copy of the engine, so neither the inputs nor the state change.
+
+        Args:
+            rtol: The tolerance, as a share of a tensor's largest value. By default it follows the dtypes.
+            reproducer: Where to save that kernel's part of the model and its operands, as .weld and .safetensors.
+        """
+        values = self._convention.flatten(args, kwargs)
+        on_host = [value.detach().cpu() if hasattr(value, "detach") else value for value in values]
+        return _core.verify(self, self._source(), list(map(_arrays.prepare, on_host, self.inputs)), rtol, reproducer)
+
     def save(self, path: str | os.PathLike[str], *, architectures: Sequence[str] = ()) -> None:
         """Writes a .weld file, atomically: the graph, the weights, the present state and the kernels.
 
@@ -70,9 +88,12 @@ class Engine(_core.Caller):
         names = [architectures] if isinstance(architectures, str) else [str(name) for name in architectures]
         self._source().write(path, names)
 
+    def _require_whole(self, what: str) -> None:
+        if left := self._fallback_ops:
+            raise _core.Error(f"only an engine that is compiled whole {what}, and PyTorch runs {', '.join(left)}")
+
     def _source(self) -> _core.EngineSource:
-        if left := self.report().fallback_ops:
-            raise _core.Error(f"only a model that is compiled whole can be saved, and PyTorch runs {', '.join(left)}")
+        self._require_whole("can be saved or verified")
         from tensorweld._pytorch import saving
 
         orders = [info.order for info in self._inputs[len(self._convention.inputs) :]]

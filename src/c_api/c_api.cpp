@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "c_api/handle.h"
+#include "engine/engine_file.h"
 #include "engine/layout.h"
 #include "ir/dtype.h"
 
@@ -198,11 +199,9 @@ tensorweld_status tensorweld::open_for_c(const char* path, const tensorweld_opti
   });
 }
 
+int32_t tensorweld_abi_version() { return TENSORWELD_ABI_VERSION; }
+const char* tensorweld_version() { return library_version(); }
 const char* tensorweld_last_error() { return last_error.c_str(); }
-
-tensorweld_status tensorweld_load(const char* path, const tensorweld_options* options, tensorweld_engine** engine) {
-  return open_for_c(path, options, engine, load);
-}
 
 tensorweld_status tensorweld_save(const tensorweld_engine* engine, const char* path) {
   return guarded([&] { required(engine, "an engine")->engine.save(from_utf8(required(path, "a path"))); });

@@ -127,10 +127,11 @@ Result bench(BenchArguments& arguments) {
   Progress progress(4);
   progress.begin("Building");
   const auto start = Clock::now();
-  Engine engine = open_engine(arguments.model.read(), arguments.model.placement());
+  const EngineSource source = arguments.model.read();
+  Engine engine = open_engine(source, arguments.model.placement());
   const Report report = engine.report();
   BenchSummary summary{report.backend, report.device, microseconds_since(start) / 1e6};
-  Feed feed(engine, arguments.model.inputs_for(engine, true));
+  Feed feed(engine, arguments.model.inputs_for(source.file, true));
 
   progress.begin("Timing single calls");
   sample(engine, feed, arguments.seconds / 10, 1);  // Clocks rise and caches fill.

@@ -5,10 +5,10 @@
 #include "base/files.h"
 #include "cli/model_arguments.h"
 #include "cli/progress.h"
-#include "cli/tensors.h"
+#include "compiler/recipe.h"
 #include "engine/parts.h"
 #include "library/building.h"
-#include "library/comparison.h"
+#include "library/verification.h"
 #include "weld/archive.h"
 
 namespace tensorweld {
@@ -25,7 +25,6 @@ struct BuildSummary {
 }  // namespace cli
 
 namespace weld {
-TW_FIELDS(Difference, name, has_same_shape, elements, wrong, largest, allowed)
 TW_FIELDS(cli::BuildSummary, output, bytes, kernels, check, differences)
 }  // namespace weld
 
@@ -42,13 +41,16 @@ struct BuildArguments {
 
 std::filesystem::path output_path(const BuildArguments& arguments) {
   const std::filesystem::path model = from_utf8(arguments.model.path());
-  if (arguments.output.empty()) return std::filesystem::path(model).replace_extension("weld");
-  const std::filesystem::path output = from_utf8(arguments.output);
+  std::filesystem::path output =
+      arguments.output.empty() ? std::filesystem::path(model).replace_extension("weld") : from_utf8(arguments.output);
   // A slip in the order of the arguments must not cost a model.
   std::error_code ignored;
   if (extension_of(output) != ".weld" && std::filesystem::file_size(output, ignored) > 0 && !ignored &&
       !weld::has_magic(map_file(output).view())) {
     throw UserError("{} exists and is no engine file, so it is not replaced", arguments.output);
+  }
+  if (arguments.model.lowers_precision() && std::filesystem::equivalent(model, output, ignored)) {
+    throw UserError("--precision cannot be undone, so name an output other than {}", arguments.model.path());
   }
   return output;
 }
@@ -64,23 +66,17 @@ std::vector<int> capabilities_of(const BuildArguments& arguments) {
   return capabilities;
 }
 
-std::vector<HostTensor> outputs_of(Engine& engine, const std::vector<HostTensor>& inputs) {
-  Feed feed(engine, inputs);
-  feed.run();
-  return feed.outputs();
-}
-
 /// Runs what the file will hold, and the same graph on the CPU.
 void check(const EngineSource& source, const BuildArguments& arguments, BuildSummary& summary) {
   LoadOptions placement = arguments.model.placement();
   placement.rebuild = false;
   Engine engine = open_engine(source, placement);
   Engine reference = open_engine(source, {.backend = "cpu"});
-  const std::vector<HostTensor> inputs = arguments.model.inputs_for(engine, true);
-  const std::vector<HostTensor> actual = outputs_of(engine, inputs);
-  const std::vector<HostTensor> expected = outputs_of(reference, inputs);
+  const std::vector<HostTensor> inputs = arguments.model.inputs_for(source.file, true);
+  const std::vector<HostTensor> actual = run_on_host(engine, inputs);
+  const std::vector<HostTensor> expected = run_on_host(reference, inputs);
   Tolerance tolerance = arguments.tolerance;
-  if (tolerance.relative < 0) tolerance.relative = usual_tolerance(source.file);
+  if (tolerance.relative < 0) tolerance.relative = usual_tolerance(read_recipe(source.file).graph);
   for (size_t i = 0; i < actual.size(); ++i) summary.differences.push_back(compare(actual[i], expected[i], tolerance));
   summary.check = std::ranges::all_of(summary.differences, &Difference::passes) ? "passed" : "failed";
 }

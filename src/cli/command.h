@@ -36,6 +36,7 @@ struct Command {
 Command run_command(const Host& host);
 Command build_command(const Host& host);
 Command bench_command(const Host& host);
+Command verify_command(const Host& host);
 Command inspect_command(const Host& host);
 Command convert_command(const Host& host);
 

@@ -144,8 +144,9 @@ EngineSource ModelArguments::read() {
   return source;
 }
 
-std::vector<HostTensor> ModelArguments::inputs_for(const Engine& engine, bool or_random) const {
-  const std::vector<TensorInfo>& infos = engine.inputs();
+std::vector<HostTensor> ModelArguments::inputs_for(const EngineFile& file, bool or_random) const {
+  const Interface ports = file.caller_ports();
+  const std::vector<TensorInfo>& infos = ports.inputs();
   const auto index_of = [&](const std::string& name) -> size_t {
     const auto found = std::ranges::find(infos, name, &TensorInfo::name);
     if (found == infos.end()) throw UserError("expected the inputs {}, got '{}'", names_of(infos), name);

@@ -20,11 +20,12 @@ class ModelArguments {
   Option spec_option();
 
   const std::string& path() const { return path_; }
+  bool lowers_precision() const { return !precision_.empty(); }
   /// Reads the model, and the inputs' files.
   EngineSource read();
   LoadOptions placement() const;
   /// The inputs from the files. With `or_random`, made-up ones stand in for any that they lack.
-  std::vector<HostTensor> inputs_for(const Engine& engine, bool or_random) const;
+  std::vector<HostTensor> inputs_for(const EngineFile& file, bool or_random) const;
 
  private:
   CompileOptions compile_options() const;

@@ -6,9 +6,8 @@
 #include "base/files.h"
 #include "cli/model_arguments.h"
 #include "cli/progress.h"
-#include "cli/tensors.h"
 #include "library/building.h"
-#include "library/comparison.h"
+#include "library/verification.h"
 #include "weld/archive.h"
 
 namespace tensorweld {
@@ -51,12 +50,11 @@ Result run(RunArguments& arguments) {
   Progress progress(3);
   progress.begin("Reading");
   EngineSource source = arguments.model.read();
+  const std::vector<HostTensor> inputs = arguments.model.inputs_for(source.file, arguments.random);
   progress.begin("Building");
   Engine engine = open_engine(std::move(source), arguments.model.placement());
   progress.begin("Running");
-  Feed feed(engine, arguments.model.inputs_for(engine, arguments.random));
-  feed.run();
-  const std::vector<HostTensor> outputs = feed.outputs();
+  const std::vector<HostTensor> outputs = run_on_host(engine, inputs);
   if (!arguments.output.empty()) write_tensors(from_utf8(arguments.output), outputs);
 
   const Report report = engine.report();
@@ -68,7 +66,8 @@ Result run(RunArguments& arguments) {
     const bool has_more = values.size() > kValuesShown;
     if (has_more) values.resize(kValuesShown);
     text +=
-        formatted("\n{}: {} = {:.6g}{}", output.name, type_of(output), fmt::join(values, " "), has_more ? " ..." : "");
+        formatted("\n{}: {} = {:.6g}{}", output.name, formatted("{} [{}]", output.dtype, fmt::join(output.shape, ", ")),
+                  fmt::join(values, " "), has_more ? " ..." : "");
     if (not_finite > 0) text += formatted(" ({} not finite)", not_finite);
     summary.outputs.push_back({output.name, output.dtype, output.shape, values, not_finite});
   }

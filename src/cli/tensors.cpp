@@ -1,14 +1,10 @@
 #include "cli/tensors.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <random>
 #include <utility>
 
 #include "backend/cpu/tensor.h"
-#include "base/format.h"
-#include "engine/engine_file.h"
 
 namespace tensorweld::cli {
 
@@ -62,23 +58,6 @@ TensorView Feed::place(Buffer& buffer, const TensorInfo& info, std::span<const i
   dense_strides(shape, info.order, buffer.strides);
   void* data = device.is_cuda() ? buffer.on_gpu.data() : buffer.on_host.get();
   return buffer.view = {data, info.dtype, buffer.shape, device, buffer.strides};
-}
-
-std::vector<HostTensor> Feed::outputs() {
-  engine_.synchronize();
-  std::vector<HostTensor> tensors;
-  for (const TensorInfo& info : engine_.outputs()) {
-    const TensorView& view = outputs_[tensors.size()].view;
-    std::vector<std::byte> bytes(byte_count(info.dtype, view.shape));
-    const SharedBytes dense = copy_to_host({view.data, view.device.is_cuda()}, bytes.size(), view.device.index);
-    if (!bytes.empty()) scatter(dense.data(), {bytes.data(), info.dtype, view.shape, {}}, info.order);
-    tensors.push_back({info.name, info.dtype, {view.shape.begin(), view.shape.end()}, SharedBytes(std::move(bytes))});
-  }
-  return tensors;
-}
-
-std::string type_of(const HostTensor& tensor) {
-  return formatted("{} [{}]", tensor.dtype, fmt::join(tensor.shape, ", "));
 }
 
 }  // namespace tensorweld::cli

@@ -1,4 +1,4 @@
-// Making up, feeding and showing the tensors of a command.
+// Making up and feeding the tensors of a command.
 #pragma once
 
 #include <string>
@@ -20,8 +20,6 @@ class Feed {
 
   void run() { engine_.run(views_, allocate_); }
   Profile profile() { return engine_.profile(views_, allocate_); }
-  /// Waits, and gives the outputs of the last call.
-  std::vector<HostTensor> outputs();
 
  private:
   struct Buffer {
@@ -39,8 +37,5 @@ class Feed {
   std::vector<TensorView> views_;
   Engine::Allocate allocate_;
 };
-
-/// "float32 [1, 3]"
-std::string type_of(const HostTensor& tensor);
 
 }  // namespace tensorweld::cli

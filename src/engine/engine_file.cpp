@@ -90,6 +90,12 @@ void EngineFile::add(SavedBuild build) {
   builds.push_back(std::move(build));
 }
 
+Interface EngineFile::caller_ports() const {
+  Interface ports(signature, boundary);
+  ports.hide_last_inputs(state.size());
+  return ports;
+}
+
 std::vector<WeightData> EngineFile::weight_data() const {
   std::vector<WeightData> data;
   data.reserve(weights.size());

@@ -29,6 +29,8 @@ struct EngineFile {
 
   /// Replaces any build for the same back end and target.
   void add(SavedBuild build);
+  /// The inputs and outputs without the state.
+  Interface caller_ports() const;
   std::vector<WeightData> weight_data() const;
   /// Takes a copy of the values, which are on the host or on the GPU `device`.
   void copy_weights(std::span<const WeightData> values, int device);

@@ -46,7 +46,7 @@ std::optional<Engine> load_kernels(const EngineFile& file, const Placement& plac
 
 Engine with_source(Engine engine, EngineSource source) {
   Engine::Parts& parts = engine.parts();
-  parts.ports.hide_last_inputs(source.file.state.size());
+  parts.ports = source.file.caller_ports();
   parts.state = State(parts.memory, source.file.state);
   parts.precision = source.file.precision;
   parts.precision_error = source.file.precision_error;
@@ -66,7 +66,8 @@ bool Engine::Parts::refit(std::span<const WeightData> weights) {
 }
 
 EngineFile Engine::Parts::to_file() const {
-  if (!source) throw UserError("this engine cannot be saved: it was compiled without keeping its graph and weights");
+  if (!source)
+    throw UserError("this engine cannot be saved or verified: it was compiled without keeping its graph and weights");
   EngineFile file = source->checked();
   if (auto build = executable->save()) file.add(*std::move(build));
   executable->synchronize();

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "c_api/handle.h"
 #include "compiler/compiler.h"
 #include "compiler/precision.h"
 #include "compiler/recipe.h"
@@ -102,22 +103,6 @@ cuda::Compiled lower_for(const EngineFile& file, int capability) {
   return compiled;
 }
 
-double usual_tolerance(const EngineFile& file) {
-  const Recipe recipe = read_recipe(file);
-  double tolerance = 1e-3;
-  for (Value node : recipe.graph.nodes()) {
-    const bool is_tf32 = (node->is<op::MatMul>() && node->as<op::MatMul>()->tf32) ||
-                         (node->is<op::Convolution>() && node->as<op::Convolution>()->tf32);
-    if (is_tf32 || node->dtype == DType::Float16) tolerance = std::max(tolerance, 2e-2);
-    // A value that is rounded to 8 bits may fall either way.
-    if (node->dtype == DType::BFloat16 || (node->is<op::Cast>() && node->stage == Stage::Call &&
-                                           byte_size(node->dtype) == 1 && node->dtype != DType::Bool)) {
-      tolerance = 1e-1;
-    }
-  }
-  return tolerance;
-}
-
 void add_kernels(EngineFile& file, int capability) {
   if (!file.precision.empty()) require_precision(precision_named(file.precision), {Device::Kind::Cuda}, capability);
   const auto serves = [&](const SavedBuild& build) {
@@ -131,3 +116,7 @@ void add_kernels(EngineFile& file, int capability) {
 }
 
 }  // namespace tensorweld
+
+tensorweld_status tensorweld_load(const char* path, const tensorweld_options* options, tensorweld_engine** engine) {
+  return tensorweld::open_for_c(path, options, engine, tensorweld::load);
+}

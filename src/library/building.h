@@ -25,7 +25,4 @@ cuda::Compiled lower_for(const EngineFile& file, int capability);
 /// Compiles the file's graph for a typical GPU of a capability, unless it has such kernels. It needs no GPU.
 void add_kernels(EngineFile& file, int capability);
 
-/// What two right results of the file's graph may differ by, as a share of their largest value.
-double usual_tolerance(const EngineFile& file);
-
 }  // namespace tensorweld

@@ -15,6 +15,26 @@ std::vector<double> to_doubles(const HostTensor& tensor) {
   return {wide.data<double>(), wide.data<double>() + wide.elements()};
 }
 
+int64_t count_overflows(const HostTensor& tensor) {
+  if (!is_float(tensor.dtype)) return 0;
+  return std::ranges::count_if(to_doubles(tensor), [](double value) { return !(value < HUGE_VAL); });
+}
+
+double usual_tolerance(const Graph& graph) {
+  double tolerance = 1e-3;
+  for (Value node : graph.nodes()) {
+    const bool is_tf32 = (node->is<op::MatMul>() && node->as<op::MatMul>()->tf32) ||
+                         (node->is<op::Convolution>() && node->as<op::Convolution>()->tf32);
+    if (is_tf32 || node->dtype == DType::Float16) tolerance = std::max(tolerance, 2e-2);
+    // A value that is rounded to 8 bits may fall either way.
+    if (node->dtype == DType::BFloat16 || (node->is<op::Cast>() && node->stage == Stage::Call &&
+                                           byte_size(node->dtype) == 1 && node->dtype != DType::Bool)) {
+      tolerance = 1e-1;
+    }
+  }
+  return tolerance;
+}
+
 Difference compare(const HostTensor& actual, const HostTensor& reference, Tolerance tolerance) {
   Difference difference{reference.name, actual.shape == reference.shape};
   if (!difference.has_same_shape) return difference;

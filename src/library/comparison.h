@@ -5,10 +5,14 @@
 #include <vector>
 
 #include "formats/tensor_files.h"
+#include "ir/graph.h"
+#include "weld/archive.h"
 
 namespace tensorweld {
 
 std::vector<double> to_doubles(const HostTensor& tensor);
+/// NaN and positive infinity. Negative infinity is what masks are made of.
+int64_t count_overflows(const HostTensor& tensor);
 
 /// A float may be off by `absolute`, plus `relative` times the reference's largest magnitude. Other values must be
 /// equal.
@@ -27,6 +31,13 @@ struct Difference {
   std::string to_string() const;
 };
 
+/// What two right results of a graph may differ by, as a share of their largest value.
+double usual_tolerance(const Graph& graph);
+
 Difference compare(const HostTensor& actual, const HostTensor& reference, Tolerance tolerance);
+
+namespace weld {
+TW_FIELDS(Difference, name, has_same_shape, elements, wrong, largest, allowed)
+}
 
 }  // namespace tensorweld

@@ -148,6 +148,8 @@ def test_mistakes_are_explained(cli):
         "is float32, not float16": ["build", "model.onnx", "a.weld", "(1,3)@half"],
         "has the ranges of its sizes already": ["build", "model.weld", "--size", "batch=2"],
         "so it is not replaced": ["build", "model.weld", "model.onnx"],
+        "cannot be undone": ["build", "model.weld", "--precision", "fp16"],
+        "model.weld exists": ["verify", "model.weld", "--reproducer", "model"],
         "other than the input": ["convert", "model.weld", "model.weld"],
     }.items():
         cpu = ["--backend", "cpu"] if arguments[0] in ("run", "build") else []

@@ -70,6 +70,31 @@ def test_a_loaded_engine_matches_the_model(backend, path):
         engine(*(x.numpy() for x in network_inputs(9, 3)))
 
 
+class Version1(torch.nn.Module):
+    """The model of tests/data/version1.weld, which is never written again."""
+
+    def __init__(self):
+        super().__init__()
+        self.network = Network()
+        self.register_buffer("total", torch.ones(4))
+        for number, weight in enumerate(self.parameters()):
+            weight.data = (torch.arange(weight.numel()) + number).sin().view_as(weight) / 4
+
+    def forward(self, image, ids):
+        y = self.network(image, ids)
+        self.total.index_add_(0, ids[0] % 4, ids[0].float())
+        padded = torch.nn.functional.pad(y, (1, 2)).cumsum(1)
+        chosen = torch.cond(ids.sum() > 4, lambda x: x.tanh(), lambda x: x.exp(), (padded,))
+        return {"y": y + self.total, "rest": (chosen, y.sort(1).values, ids.nonzero())}
+
+
+@torch.no_grad()
+def test_a_file_of_format_1_still_opens(backend):
+    model, engine = Version1(), tensorweld.load(FIXTURE, backend=backend)
+    for inputs in network_inputs(1, 2), network_inputs(3, 5):
+        torch.testing.assert_close(engine(*inputs), model(*inputs))
+
+
 def test_saved_weights_are_those_that_the_engine_has(backend, path):
     model, x = torch.nn.Linear(4, 4).to(device_of(backend)), torch.randn(2, 4, device=device_of(backend))
     engine = tensorweld.compile(model, x, backend=backend)

@@ -82,8 +82,22 @@ void add_task(PlanBuilder& plan, const Task& task, const Fusion& fusion) {
   }
 }
 
-void build_plan(ProgramBuilder& program, Phase phase, const Fusion& fusion, const std::vector<Result>& results,
-                const Variant& variant = {}) {
+void trace_stores(PlanBuilder& plan, const Task& task, std::vector<Store>& stores) {
+  const size_t step = plan.plan().steps.size() - 1;
+  const auto add = [&](Value value) {
+    if (value == nullptr || !plan.has_storage(value)) return;
+    const Storage& storage = plan.storage(value);
+    stores.push_back({storage.parts == 0 ? value : nullptr, storage.buffer, step});
+  };
+  if (task.anchored != nullptr) std::ranges::for_each(std::array{task.anchored->root, task.anchored->side_result}, add);
+  for (const Job& job : task.jobs) {
+    if (job.copy_to) stores.push_back({nullptr, *job.copy_to, step});
+    if (!job.copy_to) std::ranges::for_each(std::array{job.group.root, job.group.side_result}, add);
+  }
+}
+
+std::vector<Store> build_plan(ProgramBuilder& program, Phase phase, const Fusion& fusion,
+                              const std::vector<Result>& results, const Variant& variant = {}) {
   PlanBuilder plan(program, phase, fusion, variant);
   Schedule schedule(plan);
   for (const Group& group : fusion.groups) schedule.add(group);
@@ -116,7 +130,13 @@ void build_plan(ProgramBuilder& program, Phase phase, const Fusion& fusion, cons
   const size_t after_outputs = schedule.tasks().size();
   for (Job& update : updates) schedule.add(std::move(update), after_outputs);
 
-  for (const Task& task : schedule.tasks()) add_task(plan, task, fusion);
+  std::vector<Store> stores;
+  for (const Task& task : schedule.tasks()) {
+    const size_t before = plan.plan().steps.size();
+    add_task(plan, task, fusion);
+    if (plan.plan().steps.size() > before) trace_stores(plan, task, stores);
+  }
+  return stores;
 }
 
 std::vector<Value> values_of(const std::vector<Result>& results) {
@@ -169,6 +189,11 @@ Program lower(Graph graph, const Target& target) {
 }
 
 Program lower(Graph graph, const Target& target, Choices& choices) {
+  std::vector<Store> stores;
+  return lower_and_trace(graph, target, choices, stores);
+}
+
+Program lower_and_trace(Graph& graph, const Target& target, Choices& choices, std::vector<Store>& stores) {
   PassRunner run(graph);
   run("remove_empty_tensors", remove_empty_tensors);
   run("split_wide_concats", split_wide_concats);
@@ -182,8 +207,9 @@ Program lower(Graph graph, const Target& target, Choices& choices) {
   if (log_enabled(Level::Debug)) log_debug("the graph for CUDA:\n{}", to_string(graph));
 
   ProgramBuilder program(graph, target, choices);
-  for (const Variant& variant : variants_of(fusion))
-    build_plan(program, Phase::Call, fusion, results_of(graph), variant);
+  for (const Variant& variant : variants_of(fusion)) {
+    std::ranges::move(build_plan(program, Phase::Call, fusion, results_of(graph), variant), std::back_inserter(stores));
+  }
   const std::vector<Result> prepared = program.prepared();
   build_plan(program, Phase::Preparation, fuse(graph, values_of(prepared), Phase::Preparation, target), prepared);
   return std::move(program.program());

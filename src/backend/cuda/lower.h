@@ -10,4 +10,14 @@ namespace tensorweld::cuda {
 Program lower(Graph graph, const Target& target);
 Program lower(Graph graph, const Target& target, Choices& choices);
 
+/// A step of the call plan leaves a value in a buffer.
+struct Store {
+  Value value;  ///< Null where the buffer does not hold its plain elements.
+  Buffer buffer;
+  size_t step;
+};
+
+/// `lower`, which leaves in `graph` what it made of it, and says where its values are.
+Program lower_and_trace(Graph& graph, const Target& target, Choices& choices, std::vector<Store>& stores);
+
 }  // namespace tensorweld::cuda

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "c_api/handle.h"
 #include "engine/loading.h"
 #include "runtime/saved_build.h"
 
@@ -35,3 +36,7 @@ Engine load(const std::filesystem::path& path, const LoadOptions& options) {
 }
 
 }  // namespace tensorweld
+
+tensorweld_status tensorweld_load(const char* path, const tensorweld_options* options, tensorweld_engine** engine) {
+  return tensorweld::open_for_c(path, options, engine, tensorweld::load);
+}

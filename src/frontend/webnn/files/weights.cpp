@@ -2,18 +2,15 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cstring>
 
 #include "base/files.h"
+#include "formats/safetensors.h"
 #include "frontend/webnn/files/json.h"
 
 namespace tensorweld::webnn {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The header's length, little-endian as every supported machine is, opens a safetensors file.
-constexpr size_t kLengthBytes = sizeof(uint64_t);
 
 std::string safetensors_name(Type type) {
   std::string name = short_name(type);
@@ -53,21 +50,13 @@ Weights::Weights(const fs::path& graph, fs::path manifest, fs::path data) : path
 }
 
 void Weights::index_safetensors() {
-  uint64_t length = 0;
-  if (contents_.size() >= kLengthBytes) std::memcpy(&length, contents_.data(), kLengthBytes);
-  if (length == 0 || length > contents_.size() - kLengthBytes) fail("expected a safetensors header");
-  data_ = std::span(contents_).subspan(kLengthBytes + length);
-  const Json header = Json::parse(as_text(contents_).substr(kLengthBytes, length));
-  for (const auto& [name, entry] : header.items()) {
-    if (name == "__metadata__") continue;
-    const Json& offsets = entry.at("data_offsets");
-    entries_[name] = {entry.at("dtype").get<std::string>(), shape_from(entry.at("shape")),
-                      offsets.at(0).get<uint64_t>(), offsets.at(1).get<uint64_t>()};
+  for (const auto& [name, dtype, shape, bytes] : read_safetensors({contents_, nullptr})) {
+    const auto begin = static_cast<uint64_t>(bytes.data() - contents_.data());
+    entries_[name] = {dtype, shape_from(Json(shape)), begin, begin + bytes.size()};
   }
 }
 
 void Weights::index_manifest(const fs::path& manifest) {
-  data_ = contents_;
   const Json json = Json::parse(as_text(read_file(manifest)));
   if (json.value("endianness", "little") != "little") fail("expected little-endian weights");
   for (const auto& [name, entry] : json.at("tensors").items()) {
@@ -93,30 +82,24 @@ Bytes Weights::read(const Document::Tensor& constant) const {
     fail("expected {} for '{}' in {}, got {} {}", describe(constant.descriptor), key, to_utf8(path_), type,
          Argument(shape).to_string());
   }
-  if (begin > end || end > data_.size()) {
-    fail("expected '{}' within the {} bytes of data in {}, got bytes {} to {}", key, data_.size(), to_utf8(path_),
+  if (begin > end || end > contents_.size()) {
+    fail("expected '{}' within the {} bytes of data in {}, got bytes {} to {}", key, contents_.size(), to_utf8(path_),
          begin, end);
   }
-  return std::make_shared<std::vector<std::byte>>(data_.data() + begin, data_.data() + end);
+  return std::make_shared<std::vector<std::byte>>(contents_.data() + begin, contents_.data() + end);
 }
 
 std::vector<std::byte> to_safetensors(const Document& document) {
-  Json header = Json::object();
-  std::vector<std::byte> data;
+  std::vector<SafetensorsEntry> entries;
   for (const Document::Tensor& constant : document.constants) {
     if (!constant.weights_key) continue;
-    header[*constant.weights_key] = {{"dtype", safetensors_name(constant.descriptor.dataType)},
-                                     {"shape", fixed_sizes(constant.descriptor.shape)},
-                                     {"data_offsets", {data.size(), data.size() + constant.bytes->size()}}};
-    data.insert(data.end(), constant.bytes->begin(), constant.bytes->end());
+    entries.push_back({*constant.weights_key,
+                       safetensors_name(constant.descriptor.dataType),
+                       fixed_sizes(constant.descriptor.shape),
+                       {*constant.bytes, constant.bytes}});
   }
-  std::string text = std::string(kLengthBytes, ' ') + header.dump();
-  text.append(kLengthBytes - text.size() % kLengthBytes, ' ');
-  const uint64_t length = text.size() - kLengthBytes;
-  std::memcpy(text.data(), &length, kLengthBytes);
-  const auto front = std::as_bytes(std::span(text));
-  data.insert(data.begin(), front.begin(), front.end());
-  return data;
+  const SharedBytes file = tensorweld::to_safetensors(entries);
+  return {file.view().begin(), file.view().end()};
 }
 
 }  // namespace tensorweld::webnn

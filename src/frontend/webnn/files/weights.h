@@ -27,7 +27,6 @@ class Weights {
   std::filesystem::path path_;
   bool is_safetensors_;
   std::vector<std::byte> contents_;
-  std::span<const std::byte> data_;  ///< What the entries' offsets count from.
   std::map<std::string, Entry> entries_;
 };
 

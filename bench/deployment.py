@@ -49,9 +49,7 @@ def main() -> None:
         tensorweld.compile(host.Model().eval().half(), example, backend="cuda").save(small)
         for sets in (1, 3, 1000):
             microseconds = measure(program, small, sets, host.CALLS_PER_RUN)[1]
-            print(
-                f"A call from C, {sets:4} sets of addresses in turn: {microseconds:.1f} µs of CPU time (target: at most 5)"
-            )
+            print(f"A call from C, {sets:4} sets of addresses: {microseconds:.1f} µs of CPU time (target: at most 5)")
 
         tensorweld.compile(*zoo.build("bert_base", 1, "cuda", torch.float16), backend="cuda").save(bert)
         seconds = statistics.median(measure(program, bert, 1, 1)[0] for _ in range(LOADS))

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from tensorweld import _core
 from tensorweld._core import Error, Profile, Report
 from tensorweld._engine import Engine
-from tensorweld.onnx._compile import compile_onnx, is_onnx
 from tensorweld._standalone import StandaloneEngine
+from tensorweld.onnx._compile import compile_onnx, is_onnx
 
 __all__ = ["Engine", "Error", "Profile", "Report", "accelerate", "compile", "load", "report"]
 

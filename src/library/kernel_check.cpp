@@ -44,6 +44,18 @@ bool runs(const Step& step, const Bindings& sizes) {
   return std::ranges::all_of(step.grid, [&](const Size& blocks) { return blocks.evaluate(sizes) > 0; });
 }
 
+/// Shows the step that finds a batch's live rows a mask of ones. The same kernels then leave no row undefined.
+void keep_padding(Program& program, const DenseCall& call) {
+  for (Step& step : program.call.steps) {
+    for (Argument& argument : step.arguments) {
+      auto* mask = std::get_if<Buffer>(&argument);
+      if (step.summary.kernel != "live_rows" || mask == nullptr || mask->space != Space::Input) continue;
+      program.constants.emplace_back(call.inputs[mask->index].size(), std::byte{1});
+      *mask = {Space::Constant, static_cast<int>(program.constants.size()) - 1};
+    }
+  }
+}
+
 /// What each input, output and temporary holds after a call. The temporaries become further outputs.
 Contents run_keeping_all(Program program, const EngineFile& file, int device, const DenseCall& call) {
   std::vector<Port>& outputs = program.signature.outputs;
@@ -196,6 +208,7 @@ void check_kernels(const EngineFile& file, cuda::Compiled compiled, int device, 
   if (!is_like(cuda::lower_and_trace(graph, program.target, choices, stores).call, program.call)) return;
 
   const DenseCall call(file, inputs);
+  keep_padding(program, call);
   const Contents contents = run_keeping_all(program, file, device, call);
   std::unordered_map<Value, SharedBytes> known;
   for (size_t i = 0; i < call.inputs.size(); ++i) known[graph.inputs()[i].value] = call.inputs[i];

@@ -118,7 +118,8 @@ void add_attention_step(PlanBuilder& plan, const Group& group, int64_t keys_leng
                                    static_cast<int>(keys->dim(3).value()),
                                    static_cast<int>(attention->dim(3).value()),
                                    mask_registers,
-                                   attention->as<op::Attention>()->causal};
+                                   attention->as<op::Attention>()->causal,
+                                   plan.live_rows && plan.live_rows->padding->masked.contains(attention)};
   const AttentionTiling t = plan.choose(described.to_string(), attention_tilings(described, plan.target()), serves);
 
   add_query_sizes(problem, kernel, attention);
@@ -132,6 +133,10 @@ void add_attention_step(PlanBuilder& plan, const Group& group, int64_t keys_leng
   problem.constant("kKeyGroups", t.key_groups);
   problem.constant("kKeys", t.keys);
   problem.constant("kIsPersistent", t.is_persistent);
+  problem.constant("kIsPadded", described.is_padded);
+  problem.constant("kSkipsQueries", described.is_padded && plan.live_rows->padding->partial.contains(attention));
+  if (described.is_padded)
+    problem.getter("const int*", "extents", kernel.pointer(plan.live_rows->extents, DType::Int32));
   problem.constant("kStages", t.stages);
   problem.constant("kCluster", t.cluster);
   problem.constant("kInboxOffset", t.inbox_offset);
@@ -144,7 +149,7 @@ void add_attention_step(PlanBuilder& plan, const Group& group, int64_t keys_leng
       continue;
     }
     TensorMap map = tensor_map_of(plan, plan.view_in_memory(operand, operand->shape).value(), operand->shape);
-    map.box = {64, i == 0 ? 64 * t.query_groups : t.keys, 1, 1};
+    map.box = {64, i == 0 ? 64 * t.query_groups : i == 2 && described.is_padded ? kRowGroup : t.keys, 1, 1};
     problem.add(formatted("TW_INLINE const TensorMap& {}_map() const {{ return {}; }}", kNames.at(i),
                           kernel.tensor_map(std::move(map))));
   }

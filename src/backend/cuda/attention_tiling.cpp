@@ -79,8 +79,8 @@ std::optional<AttentionTiling> complete(AttentionTiling t, const AttentionProble
 }  // namespace
 
 std::string AttentionProblem::to_string() const {
-  return formatted("attention {}x{}x{} of {} and {}, mask {} {}", heads, queries, keys, key_size, value_size,
-                   mask_registers, causal);
+  return formatted("attention {}x{}x{} of {} and {}, mask {} {} {}", heads, queries, keys, key_size, value_size,
+                   mask_registers, causal, is_padded);
 }
 
 std::string AttentionTiling::to_string() const {
@@ -94,6 +94,7 @@ std::vector<AttentionTiling> attention_tilings(const AttentionProblem& problem, 
     for (const int keys : {64, 80, 96, 112, 128, 192, 256}) {
       const auto consider = [&](int key_groups, int cluster, bool is_persistent) {
         AttentionTiling outline{query_groups, key_groups, keys * key_groups, cluster, is_persistent};
+        if (problem.is_padded && (query_groups * key_groups * cluster > 1 || keys > 64)) return;
         const int64_t turns = divide_up(parts_of(outline, problem), target.multiprocessors);
         for (outline.resident_blocks = turns > 2 && cluster == 1 ? 4 : 2; outline.resident_blocks > 0;
              --outline.resident_blocks) {

@@ -12,6 +12,8 @@ struct AttentionProblem {
   int64_t heads, queries, keys;
   int key_size, value_size, mask_registers;  // The last is for 16 scores.
   bool causal;
+  /// Whether it keeps to the live rows of a padded batch.
+  bool is_padded;
 
   std::string to_string() const;
 };

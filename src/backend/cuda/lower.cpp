@@ -97,8 +97,10 @@ void trace_stores(PlanBuilder& plan, const Task& task, std::vector<Store>& store
 }
 
 std::vector<Store> build_plan(ProgramBuilder& program, Phase phase, const Fusion& fusion,
-                              const std::vector<Result>& results, const Variant& variant = {}) {
+                              const std::vector<Result>& results, const Variant& variant = {},
+                              const std::optional<Padding>& padding = {}) {
   PlanBuilder plan(program, phase, fusion, variant);
+  if (padding && plan.typical(padding->mask->elements()) >= kLeastPaddedTokens) add_live_rows(plan, *padding);
   Schedule schedule(plan);
   for (const Group& group : fusion.groups) schedule.add(group);
   for (Value scatter : fusion.in_place) plan.assign(scatter, {program.given(scatter->inputs[0])});
@@ -202,13 +204,18 @@ Program lower_and_trace(Graph& graph, const Target& target, Choices& choices, st
   run("merge_added_matmuls", [&](const Graph& g) { return merge_added_matmuls(g, target); });
   run("widen_combining_scatters", widen_combining_scatters);
   run("pad_heads", pad_heads);
+  if (is_hopper(target)) {
+    if (Graph chosen = choose_masked_zeros(graph); find_padding(chosen)) graph = std::move(chosen);
+  }
   run("fold_normalizations", [&](const Graph& g) { return fold_normalizations(g, target); });
   const Fusion fusion = expand_and_fuse(graph, target);
   if (log_enabled(Level::Debug)) log_debug("the graph for CUDA:\n{}", to_string(graph));
 
   ProgramBuilder program(graph, target, choices);
+  const std::optional<Padding> padding = is_hopper(target) ? find_padding(graph) : std::nullopt;
   for (const Variant& variant : variants_of(fusion)) {
-    std::ranges::move(build_plan(program, Phase::Call, fusion, results_of(graph), variant), std::back_inserter(stores));
+    std::ranges::move(build_plan(program, Phase::Call, fusion, results_of(graph), variant, padding),
+                      std::back_inserter(stores));
   }
   const std::vector<Result> prepared = program.prepared();
   build_plan(program, Phase::Preparation, fuse(graph, values_of(prepared), Phase::Preparation, target), prepared);

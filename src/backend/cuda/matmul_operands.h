@@ -14,7 +14,8 @@ class StagedInput {
  public:
   static std::optional<StagedInput> of(PlanBuilder& plan, Value input, const MatmulShape& shape);
 
-  /// Adds prefetch_input() and copy_input(batch, row, k, address, barrier), for tiles of `rows` rows.
+  bool is_one_matrix() const { return parts_.size() == 1 && !parts_[0].map.window; }
+  /// Adds prefetch_input() and copy_input(batch, row, k, address, barrier), for copies of `rows` rows.
   void describe(Problem& problem, KernelWriter& kernel, int rows) const;
 
   struct Part {

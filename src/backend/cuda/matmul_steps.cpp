@@ -31,8 +31,18 @@ int result_instructions(const Group& group) {
   return instructions;
 }
 
-MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const MatmulShape& shape, bool can_stage,
-                               const std::optional<StagedWeights>& weights) {
+bool skips_rows(const PlanBuilder& plan, const Group& group, const std::optional<StagedInput>& staged) {
+  if (!plan.live_rows || !staged || !staged->is_one_matrix()) return false;
+  const Padding& padding = *plan.live_rows->padding;
+  // An epilogue that fills the hidden rows, or moves them, must run on all.
+  const auto keeps_rows = [&](Value node) {
+    return node->is_view() ? !node->is<op::Transpose>() : padding.partial.contains(node);
+  };
+  return padding.can_skip_rows_of(group.anchor) && std::ranges::all_of(group.epilogue, keeps_rows);
+}
+
+MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const MatmulShape& shape,
+                               const std::optional<StagedInput>& staged, const std::optional<StagedWeights>& weights) {
   const DType dtype = group.anchor->inputs[0]->dtype;
   // The accessors are written once for nothing, to count their registers.
   KernelWriter scratch(plan);
@@ -49,7 +59,7 @@ MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const Matm
           .columns = shape.columns.value(),
           .is_float32 = dtype == DType::Float32,
           .terms = dtype == DType::Float32 && !allows_tf32(*group.anchor) ? 2 : 1,
-          .can_stage = can_stage,
+          .can_stage = staged.has_value(),
           .weight_source = weights ? weights->source() : WeightSource::Packed,
           .input_registers = input.registers().total() * cell / depth_width,
           .column_registers = output.registers().early * 8 / width,
@@ -59,6 +69,7 @@ MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const Matm
           .memory_bytes = static_cast<double>(plan.typical(bytes)),
           .moment_parts = moment_parts(plan, group),
           .weights_are_early = weights ? weights->is_early() : group.anchor->inputs[1]->stage != Stage::Call,
+          .skips_rows = skips_rows(plan, group, staged),
           .writes_moments = group.side_result != nullptr,
           .shared_bytes_before = last_shared_bytes(plan)};
 }
@@ -153,8 +164,10 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   std::optional<StagedWeights> weights;
   if (staged && matmul.inputs[1]->stage == Stage::Call && byte_size(matmul.inputs[1]->dtype) < 4)
     weights.emplace(plan, group);
-  const MatmulProblem described = describe_problem(plan, group, shape, staged.has_value(), weights);
+  const MatmulProblem described = describe_problem(plan, group, shape, staged, weights);
   const auto [tiling, layout] = choose_tiling(plan, group.anchor, described);
+
+  const bool skips = described.skips_rows && tiling.is_persistent();
 
   KernelWriter kernel(plan);
   kernel.describe(group);
@@ -171,7 +184,7 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
     add_packed_weights(problem, kernel, matmul, layout);
   }
   if (tiling.stages_input) {
-    staged->describe(problem, kernel, tiling.rows());
+    staged->describe(problem, kernel, skips ? kRowGroup : tiling.rows());
     problem.add("struct Input {};");
   } else {
     add_direct_input(problem, kernel, matmul, tiling);
@@ -183,6 +196,8 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   if (tiling.is_persistent()) {
     blocks = min(blocks, tiling.most_blocks);
     kernel.add_size(problem, "blocks", blocks);
+    problem.constant("kSkipsRows", skips);
+    if (skips) problem.getter("const int*", "live_groups", kernel.pointer(plan.live_rows->groups, DType::Int32));
     problem.getter("bool", "runs_backward", kernel.turn_round());
   } else {
     // The groups of a convolution lie side by side in each pixel.
@@ -197,7 +212,8 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
   kernel.finish(tiling.is_persistent() ? "matmul_persistent" : "matmul",
                 kernel.run(tiling.is_persistent() ? "PersistentMatmul" : "Matmul", problem),
                 {blocks, tiling.threads, tiling.shared_bytes, tiling.cluster_blocks(), tiling.resident_blocks},
-                formatted("{}x{}x{}, {}", shape.batch * shape.rows, shape.columns, shape.depth, tiling.to_string()));
+                formatted("{}x{}x{}, {}{}", shape.batch * shape.rows, shape.columns, shape.depth, tiling.to_string(),
+                          skips ? ", live rows" : ""));
 }
 
 void add_plain_matmul(PlanBuilder& plan, const Group& group) {

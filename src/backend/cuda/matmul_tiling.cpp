@@ -119,7 +119,7 @@ void add_sharing_tilings(std::vector<MatmulTiling>& candidates, const MatmulProb
   for (size_t i = 0, count = candidates.size(); i < count; ++i) {
     MatmulTiling t = candidates[i];
     t.sharers = 2;
-    if (!t.stages_input || t.weights_are_resident || problem.rows <= t.rows() || t.cluster > 1 ||
+    if (t.is_persistent() || !t.stages_input || t.weights_are_resident || problem.rows <= t.rows() || t.cluster > 1 ||
         t.resident_blocks > 1 || !t.suits(problem.weight_source))
       continue;
     t.cycles = estimate_cycles(t, problem, target);
@@ -138,13 +138,13 @@ int MatmulProblem::product_registers(int tile_columns, int chunk) const {
 }
 
 std::string MatmulProblem::to_string() const {
-  return formatted("matmul {}x{}x{}x{} of {}, input {} {}, epilogue {} {} {} {}, moments {}, weights {} {}", batch,
+  return formatted("matmul {}x{}x{}x{} of {}, input {} {}, epilogue {} {} {} {}, moments {}, weights {} {}{}", batch,
                    rows, columns, depth, is_float32 ? terms : 0, can_stage, input_registers, column_registers,
                    output_registers, result_instructions, widest_run,
                    writes_moments     ? "written"
                    : moment_parts > 0 ? "read"
                                       : "none",
-                   weights_are_early, static_cast<int>(weight_source));
+                   weights_are_early, static_cast<int>(weight_source), skips_rows ? ", padded" : "");
 }
 
 bool WeightLayout::serves(const WeightLayout& other, const MatmulProblem& problem) const {
@@ -192,6 +192,8 @@ std::vector<MatmulTiling> matmul_tilings(const MatmulProblem& problem, const Tar
                                         ? std::vector<Split>{{1, 1}, {2, 1}, {3, 1}, {4, 1}, {6, 1}, {8, 1}, {1, 2}}
                                         : std::vector<Split>{{1, 1}, {1, 2}, {1, 4}};
   std::vector<MatmulTiling> candidates;
+  add_persistent_tilings(candidates, problem, target);
+  if (problem.skips_rows && !candidates.empty()) return candidates;
   for (const bool staged : {true, false}) {
     for (const int row_groups : {1, 2, 3}) {
       for (const int columns : {16, 32, 48, 64, 80, 96, 128, 192, 256}) {
@@ -215,7 +217,6 @@ std::vector<MatmulTiling> matmul_tilings(const MatmulProblem& problem, const Tar
     }
   }
   add_sharing_tilings(candidates, problem, target);
-  add_persistent_tilings(candidates, problem, target);
   return candidates;
 }
 

@@ -33,6 +33,8 @@ struct MatmulProblem {
   /// Of the Moments that the epilogue reads.
   int moment_parts;
   bool weights_are_early;
+  /// Whether it takes only the live rows of a padded batch, which only the persistent kernel can.
+  bool skips_rows;
   /// Then the tiles' columns must divide the product's.
   bool writes_moments;
   /// Of the kernel before, whose blocks are still resident when these start.

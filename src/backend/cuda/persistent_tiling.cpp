@@ -111,7 +111,7 @@ void add_persistent_tilings(std::vector<MatmulTiling>& candidates, const MatmulP
       for (const auto& [cluster, resident] : {std::pair{1, true}, {1, false}, {2, false}}) {
         t.cluster = cluster;
         t.weights_are_resident = resident;
-        if (t.blocks(problem) <= target.multiprocessors ||
+        if ((t.blocks(problem) <= target.multiprocessors && !problem.skips_rows) ||
             (resident && (!problem.weights_are_early || problem.batch > 1))) {
           continue;
         }

@@ -7,6 +7,7 @@
 #include "backend/cuda/choices.h"
 #include "backend/cuda/fusion.h"
 #include "backend/cuda/matmul_tiling.h"
+#include "backend/cuda/padding.h"
 #include "backend/cuda/variants.h"
 
 namespace tensorweld::cuda {
@@ -18,6 +19,12 @@ struct Storage {
   bool is_early = false;
   /// If not 0, the value is Moments, and each row has this many pairs of a mean and a variance.
   int parts = 0;
+};
+
+/// What live_rows.cuh writes.
+struct LiveRows {
+  const Padding* padding;
+  Buffer extents, groups;
 };
 
 /// What the two plans of a program share.
@@ -86,6 +93,7 @@ class PlanBuilder {
   Buffer temporary(const Size& bytes) const;
 
   bool last_step_ran_backward = false;
+  std::optional<LiveRows> live_rows;
 
  private:
   ProgramBuilder* program_;

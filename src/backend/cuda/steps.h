@@ -5,6 +5,8 @@
 
 namespace tensorweld::cuda {
 
+/// Makes the steps that follow skip what they can of the padding.
+void add_live_rows(PlanBuilder& plan, const Padding& padding);
 void add_matmul(PlanBuilder& plan, const Group& group);
 void add_matvec(PlanBuilder& plan, const Group& group);
 void add_plain_matmul(PlanBuilder& plan, const Group& group);

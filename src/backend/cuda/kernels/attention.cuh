@@ -5,6 +5,7 @@
 //   Element, kKeySize, kValueSize, kHeadsPerKey, kScale, kCausal, heads(), queries(), keys()
 //   kQueryGroups, kKeys, kStages; kCluster or kKeyGroups, which is 2 where two blocks or warpgroups share out the keys
 //   parts(), blocks() and runs_backward(); a block takes several parts if kIsPersistent, which keeps its copies ahead
+//   if kIsPadded, extents() as live_rows.cuh leaves them, and if kSkipsQueries, only live queries are needed
 //   query_map(), key_map() and value_map() on Hopper; elsewhere query(), key() and value() give the address of a line
 //   output(batch, head, query), the address of a line of Element or Float8, and output_factor()
 //   if kMaskWidth is not 0: the accessor Mask (batch, head, query, key) of that width, and kMaskIsAdded
@@ -25,12 +26,16 @@ class Attention {
 
   TW_INLINE void run() {
     const Feed feed(p_, part_);
-    part_ = located(block_x() / P::kCluster);
+    if (!P::kIsPadded) part_ = located(block_x() / P::kCluster);
     feed.set_up();
     inbox_.expect(kSlots * Feed::kThreads);
     sync_block();
     inbox_.open();
     follow_previous_kernel();
+    if constexpr (P::kIsPadded) {
+      part_ = first_needed(block_x());
+      if (!exists(part_)) return;
+    }
     if constexpr (Feed::kHasOwnWarp) {
       if (warp_ == Feed::kThreads / kWarp) {
         for (bool more = true; more; more = move_on()) feed.run();
@@ -68,15 +73,22 @@ class Attention {
   TW_INLINE Index query(int half) const { return part_.first_query + row(half); }
 
   TW_INLINE Part located(uint32_t number) const {
+    Part part{.number = number};
     if (p_.runs_backward()) number = p_.parts() - 1 - number;
     const uint32_t query_tiles = divide_up<Index>(p_.queries(), Feed::kQueries);
     const uint32_t heads = p_.heads();
-    Part part{};
+    // Where queries are skipped, each block should meet early and late ones alike.
+    const uint32_t all_heads = P::kSkipsQueries ? p_.parts() / query_tiles : 1;
+    const uint32_t head = P::kSkipsQueries ? number % all_heads : number / query_tiles;
     // Under a causal mask the last queries have the most work, so they start first.
-    part.first_query = static_cast<Index>(query_tiles - 1 - number % query_tiles) * Feed::kQueries;
-    part.head = number / query_tiles % heads;
-    part.batch = number / query_tiles / heads;
-    const Index keys = P::kCausal ? least(p_.keys(), part.first_query + Feed::kQueries) : p_.keys();
+    part.first_query = static_cast<Index>(query_tiles - 1 - number / all_heads % query_tiles) * Feed::kQueries;
+    part.head = head % heads;
+    part.batch = head / heads;
+    Index keys = P::kCausal ? least(p_.keys(), part.first_query + Feed::kQueries) : p_.keys();
+    if constexpr (P::kIsPadded) {
+      part.extent = p_.extents()[part.batch];
+      keys = least<Index>(keys, part.extent);
+    }
     const auto tiles = static_cast<int>(divide_up<Index>(keys, P::kKeys));
     const int share = divide_up(tiles, P::kCluster);
     part.first_key = static_cast<Index>(rank_) * share * P::kKeys;
@@ -84,11 +96,20 @@ class Attention {
     return part;
   }
 
-  TW_INLINE uint32_t next_number() const { return block_x() + (part_.parts_before + 1) * p_.blocks(); }
-  TW_INLINE bool has_next() const { return P::kIsPersistent && next_number() < static_cast<uint32_t>(p_.parts()); }
+  TW_INLINE bool exists(const Part& part) const { return part.number < static_cast<uint32_t>(p_.parts()); }
+  /// Of the block's parts from `number` on.
+  TW_INLINE Part first_needed(uint32_t number) const {
+    for (; number < static_cast<uint32_t>(p_.parts()); number += p_.blocks()) {
+      const Part part = located(number);
+      if (!P::kSkipsQueries || part.first_query < part.extent) return part;
+    }
+    return {.number = number};
+  }
+  TW_INLINE Part next_part() const { return first_needed(P::kIsPersistent ? part_.number + p_.blocks() : p_.parts()); }
+
   TW_INLINE bool move_on() {
-    if (!has_next()) return false;
-    Part next = located(next_number());
+    Part next = next_part();
+    if (!exists(next)) return false;
     next.parts_before = part_.parts_before + 1;
     next.tiles_before = part_.tiles_before + part_.tiles;
     part_ = next;
@@ -107,8 +128,10 @@ class Attention {
       score(scores, tile);
       hide(scores, masks, part_.first_key + i * P::kKeys + first_line());
       const bool is_last = i + 1 == part_.tiles;
-      if (!is_last || has_next())
-        fetch_masks(masks, P::kIsPersistent && is_last ? located(next_number()) : part_, is_last ? 0 : i + 1);
+      if (P::kMaskWidth > 0 && (P::kIsPersistent || !is_last)) {
+        const Part owner = P::kIsPersistent && is_last ? next_part() : part_;
+        if (!P::kIsPersistent || exists(owner)) fetch_masks(masks, owner, is_last ? 0 : i + 1);
+      }
       mix(scores, feed, tile);
       feed.release(tile);
     }

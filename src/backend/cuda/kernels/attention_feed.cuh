@@ -11,6 +11,9 @@ template <class Index>
 struct AttentionPart {
   Index batch, head, first_query, first_key;
   int tiles;
+  /// If kIsPadded, the rows of the sequence that are live.
+  int extent;
+  uint32_t number;
   /// The parts and the tiles that the block took before.
   uint32_t parts_before, tiles_before;
 };
@@ -78,7 +81,7 @@ class AttentionFeed : public AttentionLayout<P> {
         if (tile >= P::kStages) barrier_wait(spent(tile), parity(tile - P::kStages));
         const auto key = part_.first_key + i * P::kKeys;
         copy<Layout::kKeyPanels, P::kKeys>(Layout::keys(tile), p_.key_map(), key, head, keys_full(tile));
-        copy<Layout::kValuePanels, P::kKeys>(Layout::values(tile), p_.value_map(), key, head, values_full(tile));
+        copy_values(tile, key, head);
       }
     }
     sync_warp();
@@ -101,6 +104,20 @@ class AttentionFeed : public AttentionLayout<P> {
     barrier_expect(barrier, kPanels * kLines * 128);
     TW_EACH(panel, kPanels)
     copy_box(base_ + offset + panel * kLines * 128, map, 64 * panel, line, head, part_.batch, barrier);
+  }
+
+  TW_INLINE void copy_values(uint32_t tile, int key, int head) const {
+    if constexpr (P::kIsPadded) {
+      // Values past the live rows may be NaN, which a weight of zero would not hide. Past the end, a copy gives zeros.
+      barrier_expect(values_full(tile), Layout::kValueBytes);
+      TW_EACH(panel, Layout::kValuePanels) TW_EACH(group, P::kKeys / 16) {
+        const int line = key + 16 * group < part_.extent ? key + 16 * group : static_cast<int>(p_.keys());
+        copy_box(base_ + Layout::values(tile) + (panel * P::kKeys + 16 * group) * 128, p_.value_map(), 64 * panel, line,
+                 head, part_.batch, values_full(tile));
+      }
+    } else {
+      copy<Layout::kValuePanels, P::kKeys>(Layout::values(tile), p_.value_map(), key, head, values_full(tile));
+    }
   }
 
   static TW_INLINE int parity(uint32_t tile) { return tile / P::kStages % 2; }

@@ -5,8 +5,7 @@
 
 namespace tensorweld {
 
-/// Runs the epilogue on `kColumns` columns of `kRows` rows for each quad. The rows of a pair lie 8 apart,
-/// and pairs 64.
+/// Runs the epilogue on `kColumns` columns of `kRows` rows for each quad. The rows of a pair lie 8 apart.
 ///
 /// The operands of the first kEarlyVectors vectors are loaded before the product. The others' loads run a few vectors
 /// ahead of their use, in the registers that finished sums leave free.
@@ -15,8 +14,12 @@ class Finisher {
  public:
   using Index = typename P::Index;
 
-  TW_INLINE Finisher(Index batch, Index row, Index first_column)
-      : batch_(batch), row_(row), first_column_(first_column) {}
+  /// `first_row(pair)` gives the first row of a pair.
+  template <class FirstRow>
+  TW_INLINE Finisher(Index batch, const FirstRow& first_row, Index first_column)
+      : batch_(batch), first_column_(first_column) {
+    TW_EACH(pair, divide_up(kRows, 2)) first_rows_[pair] = first_row(pair);
+  }
 
   TW_INLINE void prepare(const P& p) { TW_EACH(i, kEarly) prepare(p, i); }
   TW_INLINE void fetch(const P& p) {
@@ -63,7 +66,7 @@ class Finisher {
   static constexpr bool kReadsMoments = P::kMomentParts > 0;
   using Parts = MomentParts<greatest(P::kMomentParts, 1), 4>;
 
-  TW_INLINE Index row(int r) const { return row_ + r % 2 * 8 + r / 2 * 64; }
+  TW_INLINE Index row(int r) const { return first_rows_[r / 2] + r % 2 * 8; }
   TW_INLINE Index inside_row(const P& p, int r) const { return least(row(r), p.rows() - 1); }
   TW_INLINE Index column(int vector) const {
     const int before = kColumns % (4 * P::kRun) == 0 ? 0 : static_cast<int>(first_column_ % (4 * P::kRun));
@@ -79,7 +82,7 @@ class Finisher {
     TW_EACH(r, kRows) outputs_[vector][r].fetch(p);
   }
 
-  Index batch_, row_, first_column_;
+  Index batch_, first_rows_[divide_up(kRows, 2)], first_column_;
   Parts parts_[kRows];
   Vec<float, 2> moments_[kRows];
   typename P::Output outputs_[kVectors][kRows];

@@ -82,7 +82,8 @@ class Matmul {
   }
 
   TW_INLINE void run_whole(const Feed& feed) {
-    Finisher<P, 2, P::kColumns> finisher(batch_, own_row(0), first_column_);
+    Finisher<P, 2, P::kColumns> finisher(
+        batch_, [&](int /*pair*/) { return own_row(0); }, first_column_);
     multiply_tile(feed, finisher, true);
     finisher.finish(p_, [&](int half, int i) { return products_.sum(half, i); });
   }
@@ -91,8 +92,9 @@ class Matmul {
     constexpr int kFours = kPieceColumns / 16;
     const bool finishes = warp_ * P::kCluster + rank_ < kPieces;
     const int own = least(warp_ * P::kCluster + rank_, kPieces - 1);
-    Finisher<P, 1, kPieceColumns> finisher(batch_, first_row_ + own / P::kParts * 8 + quad_index(),
-                                           first_column_ + own % P::kParts * kPieceColumns);
+    Finisher<P, 1, kPieceColumns> finisher(
+        batch_, [&](int /*pair*/) { return first_row_ + own / P::kParts * 8 + quad_index(); },
+        first_column_ + own % P::kParts * kPieceColumns);
     if (P::kInboxDisplacedRounds == 0) inbox_.open();
     multiply_tile(feed, finisher, finishes);
     if (P::kInboxDisplacedRounds == P::kRounds) inbox_.open();

@@ -5,6 +5,7 @@
 // brings its part of the weights to all. Where kWeightsAreResident, a block keeps one tile of columns throughout.
 //
 // P is as in matmul.cuh, with a staged input, and also gives blocks(), runs_backward(), kBand and the registers.
+// If kSkipsRows, tiles are made of the groups of 16 rows that live_groups() lists, as live_rows.cuh leaves them.
 #pragma once
 
 #include "backend/cuda/kernels/finisher.cuh"
@@ -19,7 +20,7 @@ class PersistentMatmul {
 
   explicit TW_INLINE PersistentMatmul(const P& p) : p_(p) {}
 
-  TW_INLINE void run() const {
+  TW_INLINE void run() {
     if (thread_index() == 0) {
       barrier_init(weights_full(), 1);
       TW_EACH(team, P::kTeams) barrier_init(turn(team), kTeamWarps);
@@ -70,7 +71,7 @@ class PersistentMatmul {
     }
   };
 
-  TW_INLINE uint32_t row_tiles() const { return divide_up<Index>(p_.rows(), kRows * P::kCluster); }
+  TW_INLINE uint32_t row_tiles() const { return divide_up<Index>(rows_, kRows * P::kCluster); }
   TW_INLINE uint32_t column_tiles() const { return divide_up<Index>(p_.columns(), P::kColumns); }
   TW_INLINE uint32_t tiles() const { return p_.batches() * row_tiles() * column_tiles(); }
   /// The number, among all tiles, of the block's `count`th.
@@ -90,22 +91,39 @@ class PersistentMatmul {
             static_cast<Index>(place / height) * P::kColumns};
   }
 
-  TW_INLINE void feed() const {
+  TW_INLINE void follow() {
+    follow_previous_kernel();
+    if constexpr (P::kSkipsRows) rows_ = 16 * p_.live_groups()[0];
+  }
+
+  /// Where the group of 16 rows that starts at a tile's `row` really lies.
+  TW_INLINE Index source_of(Index row) const {
+    if constexpr (P::kSkipsRows) return row < rows_ ? p_.live_groups()[1 + row / 16] : p_.rows();
+    return row;
+  }
+
+  TW_INLINE void feed() {
     if constexpr (P::kWeightsAreResident) {
       const Weights weights(p_, 0, tile_at(number(0)).column, 0);
       barrier_expect(weights_full(), P::kRounds * Weights::kChunkBytes);
       for (int round = 0; round < P::kRounds; ++round) copy_weights(weights, round, 0, weights_full());
     }
-    follow_previous_kernel();
+    follow();
     // In the first time round the ring, this waits for the phase before a barrier's first, which counts as over.
     Slot slot{0, 1};
     for (uint32_t count = 0; number(count) < tiles(); ++count) {
       const Tile tile = tile_at(number(count));
       const Weights weights(p_, tile.batch, tile.column, 0);
+      constexpr int kCopies = P::kSkipsRows ? kRows / 16 : 1;
+      Index sources[kCopies];
+      TW_EACH(i, kCopies) sources[i] = source_of(tile.row + 16 * i);
       _Pragma("unroll 1") for (int round = 0; round < P::kRounds; ++round, slot.advance()) {
         barrier_wait(spent(slot.stage), slot.parity);
         barrier_expect(full(slot.stage), kStageBytes);
-        p_.copy_input(tile.batch, tile.row, round * P::kChunk, base_ + input(slot.stage), full(slot.stage));
+        TW_EACH(i, kCopies) {
+          p_.copy_input(tile.batch, sources[i], round * P::kChunk,
+                        base_ + input(slot.stage) + i * (kInputBytes / kCopies), full(slot.stage));
+        }
         if (!P::kWeightsAreResident) copy_weights(weights, round, slot.stage, full(slot.stage));
       }
     }
@@ -118,16 +136,18 @@ class PersistentMatmul {
     weights.template copy<false>(round, base_ + weights_at(round, stage), barrier, Blocks<P::kCluster>{}, rank_);
   }
 
-  TW_INLINE void multiply_tiles() const {
+  TW_INLINE void multiply_tiles() {
     const int team = warp_ / kTeamWarps;
     const int first_row = warp_ % kTeamWarps / 4 * kGroupRows;
-    follow_previous_kernel();
+    follow();
     if (P::kWeightsAreResident) barrier_wait(weights_full(), 0);
     int turn_parity = team == 0 ? 1 : 0;
     _Pragma("unroll 1") for (uint32_t count = team; number(count) < tiles(); count += P::kTeams, turn_parity ^= 1) {
       const Tile tile = tile_at(number(count));
       Finisher<P, 2 * P::kRowBlocks, P::kColumns> finisher(
-          tile.batch, tile.row + first_row + warp_ % 4 * 16 + quad_index(), tile.column);
+          tile.batch,
+          [&](int block) { return source_of(tile.row + first_row + 64 * block + warp_ % 4 * 16) + quad_index(); },
+          tile.column);
       finisher.prepare(p_);
       finisher.fetch(p_);
       // A barrier tells only the parity of its phase, so a team must not look at the ring before its turn.
@@ -165,6 +185,8 @@ class PersistentMatmul {
   TW_INLINE uint32_t turn(int team) const { return weights_full() + 8 * (1 + team); }
 
   const P& p_;
+  /// Those that it takes. A block's columns, where it keeps them, do not depend on their number.
+  Index rows_ = p_.rows();
   const uint32_t base_ = shared_address(shared_memory());
   const int warp_ = warp_index();
   const int rank_ = static_cast<int>(static_cast<uint32_t>(block_x()) % P::kCluster);

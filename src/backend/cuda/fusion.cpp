@@ -61,7 +61,7 @@ bool moves_last_axis(Value node) {
 }
 
 /// Then a pass over it takes longer than a launch.
-bool is_large(Value node) { return node->elements().typical() >= int64_t{1} << 22; }
+bool is_large(Value node) { return node->elements().typical() >= int64_t{1} << 21; }
 
 bool is_transpose(Value node) { return node->is<op::Transpose>(); }
 

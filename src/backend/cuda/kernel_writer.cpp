@@ -142,7 +142,8 @@ void KernelWriter::finish(std::string_view name, std::string_view body, const La
 
   const int kernel = plan_->program().add_kernel(
       {std::string(name), std::move(source), {}, launch.threads, launch.shared_bytes, launch.cluster});
-  std::string detail = formatted("{}{}{}", tiling, tiling.empty() ? "" : ": ", fmt::join(operations_, " "));
+  std::string detail =
+      formatted("{}{}{}", tiling, tiling.empty() || operations_.empty() ? "" : ": ", fmt::join(operations_, " "));
   plan_->last_step_ran_backward = runs_backward_;
   plan_->plan().steps.push_back({kernel,
                                  {launch.blocks, plan_->variant().serves, launch.serves},

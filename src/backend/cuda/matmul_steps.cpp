@@ -53,8 +53,11 @@ MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const Matm
   const Epilogue output(scratch, group, width);
   Size bytes = bytes_of(group.root) + bytes_of(group.anchor->inputs[1]);
   for (Value operand : std::set(group.operands.begin(), group.operands.end())) bytes += bytes_of(operand);
+  const bool skips = skips_rows(plan, group, staged);
+  // About half of a padded batch is padding.
+  const int64_t share = skips ? 2 : 1;
   return {.batch = plan.typical(shape.batch),
-          .rows = std::max<int64_t>(plan.typical(shape.rows), 1),
+          .rows = std::max<int64_t>(plan.typical(shape.rows) / share, 1),
           .depth = units_of(shape.depth.value(), dtype),
           .columns = shape.columns.value(),
           .is_float32 = dtype == DType::Float32,
@@ -66,10 +69,10 @@ MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const Matm
           .output_registers = output.registers().late * 8 / width,
           .result_instructions = result_instructions(group),
           .widest_run = byte_size(group.root->dtype) >= 4 ? 4 : 8,
-          .memory_bytes = static_cast<double>(plan.typical(bytes)),
+          .memory_bytes = static_cast<double>(plan.typical(bytes)) / static_cast<double>(share),
           .moment_parts = moment_parts(plan, group),
           .weights_are_early = weights ? weights->is_early() : group.anchor->inputs[1]->stage != Stage::Call,
-          .skips_rows = skips_rows(plan, group, staged),
+          .skips_rows = skips,
           .writes_moments = group.side_result != nullptr,
           .shared_bytes_before = last_shared_bytes(plan)};
 }

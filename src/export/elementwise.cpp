@@ -64,6 +64,10 @@ Placed Exporter::map(Value node) {
 
   std::vector<Name> operands;
   for (Value input : node->inputs) operands.push_back(input == lead ? in_order(input, order) : compact(input, order));
+  // Engines fold a sum with weights into the product before it, but not a difference.
+  if (function == Sub && is_float(node->dtype) && lead == x && x->stage == Stage::Call && node->inputs[1]->stage == Stage::Load) {
+    return {write_("Add", {operands[0], write_("Neg", {operands[1]})}), order};
+  }
   return {apply(function, node->inputs.back()->dtype, operands, uniform_value(node->inputs.back())), order};
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import importlib.util
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -120,6 +121,7 @@ def main() -> None:
     torch.set_grad_enabled(False)
     # WebNN's float32 is never TF32.
     torch.backends.cudnn.allow_tf32 = False
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     pywebnn = find_pywebnn()
     print(f"pywebnn {pywebnn.__version__}" if pywebnn else "pywebnn is not installed")
     cases = [(name, torch.float32) for name in options.graphs]

@@ -31,7 +31,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   target_include_directories(random_graphs PRIVATE cpp)
   target_link_libraries(random_graphs PUBLIC tensorweld_cuda GTest::gtest)
   tensorweld_test(random random_graphs tensorweld_emulated_gpu)
-  tensorweld_test(delegate random_graphs tensorweld_compiler)
+  tensorweld_test(delegate random_graphs tensorweld_library)
   # Where pip puts ONNX Runtime.
   find_package(Python QUIET COMPONENTS Interpreter)
   target_compile_definitions(delegate_test PRIVATE TW_SITE_PACKAGES="${Python_SITEARCH}")

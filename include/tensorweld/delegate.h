@@ -36,6 +36,7 @@ struct DelegateModel {
   /// Whether TF32 may serve for all of its float32 products.
   bool allows_tf32 = false;
   /// A hash of all the above, the weights, the GPU and the delegate's version, for a cache of the delegate's own.
+  /// Only `build` can rely on it.
   std::string key;
 };
 
@@ -70,7 +71,8 @@ class Delegate {
   /// Finds its library for `device`, and gives the library's version and place.
   virtual std::string open(Device device) = 0;
   virtual std::unique_ptr<DelegateSession> build(const DelegateModel& model) = 0;
-  /// `saved` is what a session of this model saved, with the same library and the same kind of GPU.
+  /// `saved` is what a session of this model saved on the same kind of GPU. From an engine file it may be of another
+  /// version of the library; after an Error, the model is built.
   virtual std::unique_ptr<DelegateSession> load(const DelegateModel& model, std::span<const std::byte> /*saved*/) {
     throw Error("the back end " + name() + " cannot load what it saved for " + model.device.to_string());
   }

@@ -8,10 +8,12 @@
 
 #include "arrays.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "bindings.h"
 #include "cli/command_line.h"
 #include "engine/parts.h"
 #include "library/building.h"
+#include "library/onnx_export.h"
 #include "library/verification.h"
 #include "ops/movement.h"
 
@@ -34,6 +36,10 @@ EngineSource source_of(const Engine& engine, const std::optional<std::string>& c
 }
 
 void write(EngineSource& source, const std::filesystem::path& path, const std::vector<std::string>& architectures) {
+  if (extension_of(path) == ".onnx") {
+    if (!architectures.empty()) throw UserError("an ONNX model has no kernels, and so no architectures");
+    return write_onnx_file(path, source.file);
+  }
   for (const std::string& name : architectures) add_kernels(source.file, parse_architecture(name));
   write_engine_file(path, source.file);
 }

@@ -82,6 +82,8 @@ class Engine(_core.Caller):
     def save(self, path: str | os.PathLike[str], *, architectures: Sequence[str] = ()) -> None:
         """Writes a .weld file, atomically: the graph, the weights, the present state and the kernels.
 
+        A path that ends in .onnx gets the graph and the weights as an ONNX model instead.
+
         Args:
             architectures: Further GPUs to build kernels for, such as `["sm_80", "sm_89"]`. They need not be here.
         """

@@ -9,9 +9,11 @@ import ctypes
 import functools
 import importlib
 import os
+import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from tensorweld._core import DelegateModel, Error
@@ -33,6 +35,8 @@ def _open_sdk(folder: Path) -> None:
         raise Error(f"TENSORRT_RTX_DIR is {folder}, whose lib and bin have no TensorRT-RTX. Correct it, or unset it")
     for path in sorted(found, key=lambda path: "parser" in path.name):
         ctypes.CDLL(str(path))
+    # The bindings import this package only for it to open pip's libraries.
+    sys.modules.setdefault("tensorrt_rtx_libs", ModuleType("tensorrt_rtx_libs"))
 
 
 @functools.cache
@@ -97,7 +101,7 @@ def build_plan(source: bytes | Path, inputs: Sequence[Any], allows_tf32: bool) -
     parser = trt.OnnxParser(network, _logger())
     if not (parser.parse_from_file(str(source)) if isinstance(source, Path) else parser.parse(source)):
         errors = map(parser.get_error, range(parser.num_errors))
-        raise _failure("read the model", [f"{e.node_operator()} '{e.node_name()}': {e.desc()}" for e in errors])
+        raise _failure("read the model", [f"{e.node_name()} {e.desc()}".strip() for e in errors])
 
     config = builder.create_builder_config()
     if not allows_tf32:

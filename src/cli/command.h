@@ -39,5 +39,7 @@ Command bench_command(const Host& host);
 Command verify_command(const Host& host);
 Command inspect_command(const Host& host);
 Command convert_command(const Host& host);
+Command doctor_command(const Host& host);
+Command cache_command(const Host& host);
 
 }  // namespace tensorweld::cli

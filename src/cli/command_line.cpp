@@ -24,8 +24,8 @@ namespace {
 
 std::vector<Command> all_commands(const Host& host) {
   return {
-      run_command(host),    build_command(host),   bench_command(host),
-      verify_command(host), inspect_command(host), convert_command(host),
+      run_command(host),     build_command(host),   bench_command(host),  verify_command(host),
+      inspect_command(host), convert_command(host), doctor_command(host), cache_command(host),
   };
 }
 

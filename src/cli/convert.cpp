@@ -1,8 +1,7 @@
 #include "base/files.h"
 #include "cli/model_arguments.h"
 #include "cli/progress.h"
-#include "compiler/recipe.h"
-#include "export/export.h"
+#include "library/onnx_export.h"
 #include "weld/archive.h"
 
 namespace tensorweld {
@@ -46,9 +45,7 @@ Result convert(ConvertArguments& arguments) {
   } else if (extension_of(output) == ".weld") {
     write_engine_file(output, arguments.model.read().file);
   } else if (extension_of(output) == ".onnx") {
-    const EngineFile file = arguments.model.read().file;
-    const ExportOptions layouts{file.boundary.input_orders, file.boundary.output_orders};
-    onnx::save_model(export_onnx(read_recipe(file).graph, file.weights, layouts), output);
+    write_onnx_file(output, arguments.model.read().file);
   } else {
     throw UserError("expected an output that ends in .onnx, .weld, .npy, .npz or .safetensors, got {}",
                     arguments.output);

@@ -37,7 +37,7 @@ void for_each_tensor(const onnx::Graph& graph, const std::function<void(const on
 
 bool allows_tf32(const Graph& graph) {
   return std::ranges::none_of(graph.nodes(), [](Value node) {
-    if (node->is<op::If, op::While>()) return true;
+    if (node->is<op::If, op::While, op::Custom>()) return true;
     if (node->inputs.empty() || node->inputs[0]->dtype != DType::Float32) return false;
     if (const auto* matmul = node->as<op::MatMul>()) return !matmul->tf32;
     if (const auto* convolution = node->as<op::Convolution>()) return !convolution->tf32;
@@ -101,10 +101,11 @@ class DelegateExecutable final : public Executable {
       try {
         build_from_source(graph, *options.onnx);
       } catch (const Error& error) {
+        if (options.onnx->is_all_there_is) throw;
         log_info("{} gets our export of the model in place of its file: {}", backend_, error.what());
       }
     }
-    if (!session_) build_from_export(graph, weights);
+    if (!session_) build_from_export(graph, weights, options.saved);
   }
 
   ~DelegateExecutable() override {
@@ -163,6 +164,13 @@ class DelegateExecutable final : public Executable {
     return {std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count()};
   }
 
+  std::optional<SavedBuild> save() const override {
+    const auto context = enter();
+    std::vector<std::byte> bytes = session_->save();
+    if (bytes.empty()) return std::nullopt;
+    return SavedBuild{backend_, device_name(), 0, SharedBytes(std::move(bytes))};
+  }
+
  private:
   struct Scratch {
     void* reserve(Device device, size_t bytes) {
@@ -215,12 +223,15 @@ class DelegateExecutable final : public Executable {
     build(std::move(model), key);
   }
 
-  void build_from_export(const Graph& graph, std::span<const WeightData> weights) {
+  void build_from_export(const Graph& graph, std::span<const WeightData> weights, std::span<const SavedBuild> saved) {
     // On a CPU a delegate is the default, and so must give what our evaluator does.
     const bool on_cpu = !device_.is_cuda();
     const onnx::Model exported = export_onnx(graph, weights_on_host(graph, weights, device_),
                                              {.widen_floats = on_cpu, .pin_edge_cases = on_cpu});
     DelegateModel model = describe(graph, device_, names_of(exported.graph.inputs), names_of(exported.graph.outputs));
+    for (const SavedBuild& build : saved) {
+      if (build.backend == backend_ && build.target == device_name() && load(model, build.bytes.view())) return;
+    }
     if (std::cmp_less(weight_bytes_, onnx::kLargestFile / 2)) {
       const std::vector<std::byte> bytes = onnx::write_model(exported);
       model.onnx = bytes;
@@ -234,21 +245,25 @@ class DelegateExecutable final : public Executable {
     build(std::move(model), key);
   }
 
+  bool load(DelegateModel model, std::span<const std::byte> saved) {
+    model.onnx = {};
+    model.file.clear();
+    try {
+      session_ = delegate_->load(model, saved);
+      log_info("{} loaded an engine that it had built before", backend_);
+    } catch (const Error& error) {
+      log_info("{} builds its engine again: {}", backend_, error.what());
+    }
+    return session_ != nullptr;
+  }
+
   /// `key` covers the model's contents.
   void build(DelegateModel model, CacheKey key) {
     key.add(backend_).add(identity_).add(model.allows_tf32 ? "tf32" : "");
     for (const auto& [name, least, typical, most] : model.inputs) key.add(formatted("{} {} {}", least, typical, most));
     model.key = key.hex();
     const Cache cache;
-    if (const auto saved = cache.find(kEngines, key)) {
-      try {
-        session_ =
-            delegate_->load({model.inputs, model.outputs, device_, {}, {}, model.allows_tf32, model.key}, *saved);
-        return log_info("{}'s engine came from the cache", backend_);
-      } catch (const Error& error) {
-        log_info("{}'s cached engine is built again: {}", backend_, error.what());
-      }
-    }
+    if (const auto saved = cache.find(kEngines, key); saved && load(model, *saved)) return;
     session_ = delegate_->build(model);
     if (const std::vector<std::byte> saved = session_->save(); !saved.empty()) cache.store(kEngines, key, saved);
   }

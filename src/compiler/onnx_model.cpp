@@ -1,5 +1,7 @@
 #include "compiler/onnx_model.h"
 
+#include "compiler/opaque_model.h"
+
 namespace tensorweld {
 
 OnnxModel::OnnxModel(const std::filesystem::path& path)
@@ -22,6 +24,12 @@ ImportedModel import_model(const OnnxModel& source, const from_onnx::Options& sh
 }
 
 Engine compile(const OnnxModel& source, const from_onnx::Options& shapes, const BuildOptions& options) {
+  try {
+    from_onnx::check_support(source.model);
+  } catch (const UserError& error) {
+    if (std::optional<Engine> engine = compile_opaque(source, shapes, options, error.what())) return *std::move(engine);
+    throw;
+  }
   ImportedModel imported = import_model(source, shapes);
   BuildOptions with_source = options;
   with_source.onnx = {source.bytes, source.path};

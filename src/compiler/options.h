@@ -8,6 +8,7 @@
 #include "backend/cpu/tensor.h"
 #include "base/bytes.h"
 #include "compiler/placement.h"
+#include "runtime/executable.h"
 
 namespace tensorweld {
 
@@ -15,6 +16,7 @@ namespace tensorweld {
 struct OnnxSource {
   SharedBytes bytes;
   std::optional<std::filesystem::path> file;
+  bool is_all_there_is = false;  ///< The graph has only its ports, so there is no export to fall back on.
 };
 
 /// docs/precision.md says what each does.
@@ -34,6 +36,7 @@ struct BuildOptions {
   std::optional<Sample> example;       ///< On which the error of `precision` is measured.
   std::vector<Sample> calibration;     ///< From which FP8 and Int8 take their scales.
   bool saveable = false;               ///< Keeps the graph, and a copy of the weights in host memory.
+  std::vector<SavedBuild> saved;       ///< Of this graph and these weights. A delegate loads one that fits.
 };
 
 }  // namespace tensorweld

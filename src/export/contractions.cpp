@@ -152,6 +152,13 @@ Placed Exporter::window_reduce(Value node) {
   return {accumulate(op.reduction, dtype, {image}, pool), order};
 }
 
+Name Exporter::softmax(Value node) {
+  const Name x = dense(node->inputs[0]);
+  if (node->rank() > 1) return write_("Softmax", {x}, {{"axis", int64_t{node->as<op::Softmax>()->axis}}});
+  // TensorRT wants two axes.
+  return write_.reshape(write_("Softmax", {write_.reshape(x, {1, node->dim(0)})}), node->shape);
+}
+
 Name Exporter::normalize(Value node) {
   Writer& w = write_;
   const auto& [epsilon, centred] = *node->as<op::Normalize>();

@@ -29,7 +29,7 @@ void Exporter::require(const Name& holds) {
 void Exporter::read_size(Value node) {
   Writer& w = write_;
   const Size& size = node->as<op::ReadSize>()->size;
-  const Name value = w.reshape(dense(node->inputs[1]), {1});
+  const Name value = w.reshape(dense(node->inputs[0]), {1});
   w.define_size(size, value);
   if (!options_.pin_edge_cases) return;
   require(w("And", {w("LessOrEqual", {w.size(size.min()), value}), w("LessOrEqual", {value, w.size(size.max())})}));

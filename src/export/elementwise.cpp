@@ -65,7 +65,8 @@ Placed Exporter::map(Value node) {
   std::vector<Name> operands;
   for (Value input : node->inputs) operands.push_back(input == lead ? in_order(input, order) : compact(input, order));
   // Engines fold a sum with weights into the product before it, but not a difference.
-  if (function == Sub && is_float(node->dtype) && lead == x && x->stage == Stage::Call && node->inputs[1]->stage == Stage::Load) {
+  if (function == Sub && is_float(node->dtype) && lead == x && x->stage == Stage::Call &&
+      node->inputs[1]->stage == Stage::Load) {
     return {write_("Add", {operands[0], write_("Neg", {operands[1]})}), order};
   }
   return {apply(function, node->inputs.back()->dtype, operands, uniform_value(node->inputs.back())), order};
@@ -109,10 +110,12 @@ Name Exporter::rounded_up(const Name& remainder, const Name& divisor, DType dtyp
 
 Name Exporter::apply_to_floats(Function function, DType dtype, std::vector<Name> x) {
   Writer& w = write_;
-  const bool spells_sigmoid = function == Sigmoid && options_.pin_edge_cases;
-  if (const char* type = float_operator(function); type != nullptr && !spells_sigmoid) return w(type, x);
-  if (function == Silu && !options_.pin_edge_cases) return w("Mul", {x[0], w("Sigmoid", x)});
-  if (function == GeluTanh) return w("Gelu", x, {{"approximate", std::string("tanh")}});
+  // ONNX's Gelu has float32 constants.
+  const bool is_too_coarse = ((function == Sigmoid || function == Silu) && options_.pin_edge_cases) ||
+                             ((function == Gelu || function == GeluTanh) && dtype == DType::Float64);
+  if (const char* type = float_operator(function); type != nullptr && !is_too_coarse) return w(type, x);
+  if (function == Silu && !is_too_coarse) return w("Mul", {x[0], w("Sigmoid", x)});
+  if (function == GeluTanh && !is_too_coarse) return w("Gelu", x, {{"approximate", std::string("tanh")}});
 
   const DType wide = compute_type(dtype);
   for (Name& operand : x) operand = w.cast(operand, held(dtype), wide);
@@ -132,6 +135,13 @@ Name Exporter::apply_to_floats(Function function, DType dtype, std::vector<Name>
         return w("Div", {above, w("Add", {tail, number(1)})});
       }
       case Silu: return w("Div", {a, w("Add", {w("Exp", {w("Neg", x)}), number(1)})});
+      case Gelu:
+      case GeluTanh: {
+        const Name cubic = w("Add", {a, w("Mul", {w("Pow", {a, number(3)}), number(0.044715)})});
+        const Name gate = function == Gelu ? w("Erf", {w("Div", {a, number(std::numbers::sqrt2)})})
+                                           : w("Tanh", {w("Mul", {cubic, number(std::sqrt(2 / std::numbers::pi))})});
+        return w("Mul", {w("Mul", {a, number(0.5)}), w("Add", {gate, number(1)})});
+      }
       case Rsqrt: return w("Reciprocal", {w("Sqrt", x)});
       // Neither this form nor the next cancels near 0.
       case Expm1: return w("Mul", {w("Tanh", {w("Mul", {a, number(0.5)})}), w("Add", {w("Exp", x), number(1)})});

@@ -102,7 +102,10 @@ Placed Exporter::emit(Value node) {
     for (const int axis : transpose->order) placed.order.push_back(placed_[x->id].order[axis]);
     return placed;
   }
-  if (node->is<op::Broadcast>()) return {write_.expand(compact(node), node->shape)};
+  if (node->is<op::Broadcast>()) {
+    // ONNX Runtime drops an Expand whose only effect is to take an axis from 1 to 0.
+    return {write_.expand(node->elements() == 0 ? write_.scalar(0.0, held(node->dtype)) : compact(node), node->shape)};
+  }
   if (node->is<op::Slice>()) return {slice(node)};
   if (const auto* concat = node->as<op::Concat>()) {
     std::vector<Name> parts;
@@ -122,7 +125,7 @@ Placed Exporter::emit(Value node) {
   if (node->is<op::MatMul>()) return {matmul(node)};
   if (node->is<op::Convolution>()) return convolution(node);
   if (node->is<op::WindowReduce>()) return window_reduce(node);
-  if (const auto* op = node->as<op::Softmax>()) return {write_("Softmax", {dense(x)}, {{"axis", int64_t{op->axis}}})};
+  if (node->is<op::Softmax>()) return {softmax(node)};
   if (node->is<op::Normalize>()) return {normalize(node)};
   if (node->is<op::Attention>()) return {attention(node)};
 
@@ -142,7 +145,8 @@ Placed Exporter::emit(Value node) {
   return {};
 }
 
-std::vector<Name> Exporter::run(const Graph& given, std::span<const Placed> inputs, std::span<const Name> weights) {
+std::vector<Name> Exporter::run(const Graph& given, std::span<const Placed> inputs, std::span<const Name> weights,
+                                std::span<const Order> orders) {
   const Graph graph = expand_composites(given, [](const Node& node) { return !node.is<op::Moments>(); });
   placed_.resize(graph.nodes().size());
   for (Value node : graph.nodes()) {
@@ -154,7 +158,8 @@ std::vector<Name> Exporter::run(const Graph& given, std::span<const Placed> inpu
   }
   write_.set_layer({});
   std::vector<Name> results;
-  for (Value result : graph.results()) results.push_back(dense(result));
+  for (Value result : graph.results())
+    results.push_back(in_order(result, orders.empty() ? Order() : orders[results.size()]));
   // Engines drop what no output depends on.
   for (const Name& zero : results.empty() ? std::vector<Name>() : checks_) {
     const Name shape = write_("Add", {write_("Shape", {results[0]}), zero});
@@ -204,11 +209,11 @@ onnx::Model export_onnx(const Graph& graph, std::span<const SharedBytes> weights
     stored.push_back(write.cast(name, value->dtype, exporter.held(value->dtype)));
   }
 
-  const std::vector<Name> results = exporter.run(graph, placed, stored);
+  const std::vector<Name> results = exporter.run(graph, placed, stored, output_orders);
   const std::vector<Value> values = graph.results();
   for (size_t i = 0; i < results.size(); ++i) {
     const DType dtype = values[i]->dtype;
-    const Name result = write.cast(write.transpose(results[i], inverse(output_orders[i])), exporter.held(dtype), dtype);
+    const Name result = write.cast(results[i], exporter.held(dtype), dtype);
     write.add_node("Identity", {result}, {outputs[i].name}, {});
   }
   return {.ir_version = kIrVersion,

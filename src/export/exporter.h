@@ -24,7 +24,9 @@ class Exporter {
   Exporter(Writer& writer, const ExportOptions& options) : write_(writer), options_(options) {}
 
   /// Gives the names of the graph's results. Like `inputs` and `weights`, they have the dtypes that they are held in.
-  std::vector<Name> run(const Graph& given, std::span<const Placed> inputs, std::span<const Name> weights = {});
+  /// `orders` are those in which the results are wanted.
+  std::vector<Name> run(const Graph& given, std::span<const Placed> inputs, std::span<const Name> weights = {},
+                        std::span<const Order> orders = {});
   DType held(DType dtype) const;
 
  private:
@@ -68,6 +70,7 @@ class Exporter {
   Name matmul(Value node);
   Placed convolution(Value node);
   Placed window_reduce(Value node);
+  Name softmax(Value node);
   Name normalize(Value node);
   Name attention(Value node);
 

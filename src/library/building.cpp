@@ -43,6 +43,7 @@ Engine open_engine(EngineSource source, const LoadOptions& options) {
   }
   Recipe recipe = read_recipe(file);
   recipe.options.placement = std::move(placement);
+  if (!options.rebuild) recipe.options.saved = file.builds;
   Engine engine = compile(std::move(recipe.graph), file.boundary, file.weight_data(), recipe.options);
   return with_source(std::move(engine), std::move(source));
 }

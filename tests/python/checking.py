@@ -43,7 +43,11 @@ MYSTERY = "tensorweld_tests.mystery.default"
 def device_of(backend):
     """Where a test's tensors go. The engine stages host tensors where torch sees no GPU, as under the emulated driver,
     and where TENSORWELD_TEST_HOST_TENSORS keeps PyTorch's own kernels away from compute-sanitizer."""
-    on_gpu = backend == "cuda" and "TENSORWELD_TEST_HOST_TENSORS" not in os.environ and torch.cuda.is_available()
+    on_gpu = (
+        backend in ("cuda", "tensorrt")
+        and "TENSORWELD_TEST_HOST_TENSORS" not in os.environ
+        and torch.cuda.is_available()
+    )
     return "cuda" if on_gpu else "cpu"
 
 

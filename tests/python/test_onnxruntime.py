@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from onnx import TensorProto, helper
 
 import field_cases
 import tensorweld
+import test_control_flow as control
 from checking import Function, check
 from tensorweld import webnn
 from test_operators import EXACT_CASES, FLOAT_CASES, NAN, arguments
@@ -27,10 +29,33 @@ def test_exact_operators(name, onnxruntime):
     check(function, inputs, onnxruntime)
 
 
-@pytest.mark.parametrize("name", [name for name in field_cases.CASES if name != "boolean_mask_select"])
+@pytest.mark.parametrize("name", field_cases.CASES)
 def test_field_cases(name, onnxruntime):
     case = field_cases.CASES[name]()
     check(case.module, case.example, onnxruntime, others=case.others, dynamic_shapes=case.dynamic_shapes)
+
+
+@pytest.mark.parametrize("name", control.CASES)
+def test_control_flow(name, onnxruntime):
+    function = control.CASES[name][0]
+    others = [[torch.rand(3, 4)], [torch.rand(3, 4) * 9], [-torch.rand(3, 4)]]
+    check(function() if isinstance(function, type) else function, [torch.randn(3, 4) * 2], onnxruntime, others=others)
+
+
+@pytest.mark.filterwarnings("ignore:`create_unbacked_symint` is deprecated")
+def test_non_maximum_suppression(onnxruntime):
+    control.test_non_maximum_suppression(onnxruntime)
+
+
+def test_what_the_model_asserts_is_checked(onnxruntime):
+    def function(x, count):
+        torch._check(count.item() % 2 == 0)
+        return x + 1
+
+    engine = tensorweld.compile(Function(function), (torch.ones(2), torch.tensor(4)), backend=onnxruntime)
+    assert engine(torch.ones(2), torch.tensor(2)).tolist() == [2, 2]
+    with pytest.raises(tensorweld.Error):
+        engine(torch.ones(2), torch.tensor(3))
 
 
 def test_nan_passes_through_fused_and_pooling_kernels(onnxruntime):
@@ -102,6 +127,26 @@ def test_webnn_uses_it(options, onnxruntime):
     graph = builder.build({"y": builder.relu(builder.input("x", [2], "float32"))})
     assert context.compute(graph, {"x": np.array([-1, 2])})["y"].tolist() == [0, 2]
     assert context.report(graph).backend == context.backend_info()["backend"] == "onnxruntime"
+
+
+def onnx_model(operator, domain="", **attributes):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 2]) for name in "xy")
+    graph = helper.make_graph(
+        [helper.make_node(operator, ["x"], ["y"], domain=domain, **attributes)], "model", [x], [y]
+    )
+    return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid(domain, 1 if domain else 20)])
+
+
+def test_a_model_that_we_cannot_compile_goes_to_it_whole(onnxruntime, capfd):
+    model = onnx_model("Scaler", "ai.onnx.ml", offset=[1.0], scale=[2.0])
+    for backend in ("auto", onnxruntime):
+        engine = tensorweld.compile(model, backend=backend, device="cpu")
+        assert engine.backend == onnxruntime
+        assert engine(np.full((3, 2), 4, np.float32)).tolist() == [[6, 6]] * 3
+    assert capfd.readouterr().err.count("onnxruntime runs this model") == 1
+    for refused, backend in ((model, "cpu"), (onnx_model("Unknown", "nobody.s"), "auto")):
+        with pytest.raises(tensorweld.Error, match=refused.graph.node[0].op_type):
+            tensorweld.compile(refused, backend=backend, device="cpu")
 
 
 def test_a_missing_library_names_the_cure(monkeypatch, tmp_path):

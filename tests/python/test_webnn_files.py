@@ -1,4 +1,6 @@
+import http.server
 import json
+import threading
 
 import numpy as np
 import pytest
@@ -163,19 +165,49 @@ def test_graphviz_keeps_labels_as_text():
     assert lines[2:4] == [r'  n1 [shape=box, label="relu\n\"];"];', '  n0 -> n1 [label="int8 [2]"];']
 
 
-def test_the_hub_downloads_once_and_only_whole_models(tmp_path, monkeypatch):
+@pytest.fixture
+def hub_server(tmp_path, monkeypatch):
+    """Serves `tmp_path / "hub"` on loopback. As the real hub does, it redirects to where a file is stored."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            file = tmp_path / "hub" / self.path.removeprefix("/stored").lstrip("/")
+            if not file.is_file():
+                return self.send_error(404)
+            is_stored, contents = self.path.startswith("/stored"), file.read_bytes()
+            self.send_response(200 if is_stored else 302)
+            self.send_header(*(("Content-Length", len(contents)) if is_stored else ("Location", "/stored" + self.path)))
+            self.end_headers()
+            if is_stored:
+                self.wfile.write(contents[:-1] if file.name == server.cut_short else contents)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.cut_short = None
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_the_hub_downloads_once_and_only_whole_models(tmp_path, hub_server):
     source = tmp_path / "hub" / "user" / "net" / "resolve" / "main"
     source.mkdir(parents=True)
     (source / "model.webnn").write_text(TEXT)
-    monkeypatch.setenv("HF_ENDPOINT", (tmp_path / "hub").as_uri())
     hub = webnn.Hub(tmp_path / "cache")
-    with pytest.raises(RuntimeError, match=r"cannot download .*model\.weights"):
+    with pytest.raises(RuntimeError, match=r"cannot download .*model\.weights: .*404"):
+        hub.download_model("user/net")
+    write_manifest(source)
+    hub_server.cut_short = "model.weights"
+    with pytest.raises(RuntimeError, match="incomplete"):
         hub.download_model("user/net")
     assert hub.list_cached_models() == []
-    write_manifest(source)
+    hub_server.cut_short = None
     files = hub.download_model("user/net")
     (source / "model.weights").unlink()
     assert hub.download_model("user/net") == files
+    with pytest.raises(RuntimeError, match="404"):
+        hub.download_model("user/net", force=True)
     check_sample(webnn.MLGraph.load(files["graph"], files["manifest"], files["weights"]))
     assert hub.list_cached_models() == ["user/net"]
     hub.clear_cache()

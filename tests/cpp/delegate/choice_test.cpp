@@ -11,6 +11,7 @@
 #include "formats/onnx.h"
 #include "ops/builder.h"
 #include "tensorweld/delegate.h"
+#include "tensorweld/load.h"
 
 namespace tensorweld {
 namespace {
@@ -69,8 +70,8 @@ Engine compile_scaling(const char* backend, float factor, int64_t count = 4) {
   for (int i = 0; i < 200; ++i) x = b.map(Function::Min, {x, b.add(x, b.scalar(1.0 + i, DType::Float32))});
   graph.add_output("y", x);
   alignas(Engine::kAlignment) const float weight = factor;
-  return compile(std::move(graph), {{{0}}, {{0}}}, std::array{WeightData{&weight, false}},
-                 {choose_placement(backend, Device())});
+  return compile(std::move(graph), {}, std::array{WeightData{&weight, false}},
+                 {.placement = choose_placement(backend, Device()), .saveable = true});
 }
 
 float last_result(Engine engine) {
@@ -110,6 +111,17 @@ TEST_F(Delegating, RebuildsADamagedEngine) {
   compile_scaling("scaler", 3);
   std::filesystem::resize_file(Cache().entries().at(0).file, 9);
   EXPECT_EQ(last_result(compile_scaling("scaler", 3)), 6);
+  EXPECT_EQ(scaler->builds, 2);
+}
+
+TEST_F(Delegating, LoadsItsEngineFromAFile) {
+  const std::filesystem::path file = folder.path() / "model.weld";
+  compile_scaling("scaler", 3).save(file);
+  Cache().clear();
+  EXPECT_EQ(last_result(load(file, {.backend = "scaler"})), 6);
+  EXPECT_EQ(last_result(load(file, {.backend = "cpu"})), 6);
+  EXPECT_EQ(scaler->builds, 1);
+  EXPECT_EQ(last_result(load(file, {.backend = "scaler", .rebuild = true})), 6);
   EXPECT_EQ(scaler->builds, 2);
 }
 

@@ -8,6 +8,7 @@
 
 #include "backend/cuda/compile.h"
 #include "backend/cuda/lower.h"
+#include "base/files.h"
 #include "bindings.h"
 #include "compiler/onnx_model.h"
 #include "ir/printer.h"
@@ -77,7 +78,15 @@ void bind_onnx(nb::module_& parent) {
 
   nb::class_<OnnxModel>(module, "Model")
       .def("__init__", [](OnnxModel* self, const nb::bytes& bytes) { new (self) OnnxModel(copy_of(bytes)); })
-      .def(nb::init<const std::filesystem::path&>(), ReleaseGil())
+      .def(
+          "__init__",
+          [](OnnxModel* self, const std::filesystem::path& path, bool copy) {
+            const onnx::OpenFile read_whole = [](const std::filesystem::path& file) {
+              return SharedBytes(read_file(file));
+            };
+            new (self) OnnxModel(path, copy ? read_whole : map_file);
+          },
+          "path"_a, "copy"_a = false, ReleaseGil())
       .def_prop_ro("inputs", [](const OnnxModel& source) { return from_onnx::fed_inputs(source.model); })
       .def_prop_ro("outputs", [](const OnnxModel& source) { return source.model.graph.outputs; })
       .def_prop_ro("description",

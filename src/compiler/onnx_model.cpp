@@ -1,17 +1,20 @@
 #include "compiler/onnx_model.h"
 
 #include "compiler/opaque_model.h"
+#include "engine/loading.h"
 
 namespace tensorweld {
 
-OnnxModel::OnnxModel(const std::filesystem::path& path)
-    : bytes(map_file(path)), path(path), model(onnx::read_model(bytes, path)) {}
+OnnxModel::OnnxModel(const std::filesystem::path& path, onnx::OpenFile open)
+    : bytes(open(path)), path(path), model(onnx::read_model(bytes, path, open)) {}
 
 OnnxModel::OnnxModel(SharedBytes bytes) : bytes(std::move(bytes)), model(onnx::read_model(this->bytes)) {}
 
 ImportedModel import_model(const OnnxModel& source, const from_onnx::Options& shapes) {
   from_onnx::Translation translation = from_onnx::translate(source.model, shapes);
-  ImportedModel imported{.graph = std::move(translation.graph), .storage = std::move(translation.weights)};
+  ImportedModel imported{.graph = std::move(translation.graph),
+                         .state = std::move(translation.state),
+                         .storage = std::move(translation.weights)};
   for (auto& [holds, text] : translation.requirements) imported.boundary.conditions.push_back({holds, std::move(text)});
   for (SharedBytes& weight : imported.storage) {
     // Protocol Buffers put a tensor at any offset.
@@ -31,9 +34,25 @@ Engine compile(const OnnxModel& source, const from_onnx::Options& shapes, const 
     throw;
   }
   ImportedModel imported = import_model(source, shapes);
-  BuildOptions with_source = options;
-  with_source.onnx = {source.bytes, source.path};
-  return compile(std::move(imported.graph), imported.boundary, imported.weights, with_source);
+  BuildOptions settled = options;
+  if (imported.state.empty()) {
+    // The file itself serves a delegate only if it has the graph's inputs.
+    if (shapes.values.empty()) settled.onnx = {source.bytes, source.path};
+    return compile(std::move(imported.graph), imported.boundary, imported.weights, settled);
+  }
+  const auto ports = std::span(imported.graph.inputs()).last(imported.state.size());
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const Value input = ports[i].value;
+    const cpu::Tensor first = cpu::Tensor::borrow(input->dtype, evaluate(input->shape, {}), imported.state[i].data());
+    if (settled.example) settled.example->push_back(first.clone());
+    for (Sample& sample : settled.calibration) sample.push_back(first.clone());
+  }
+  // An engine takes its state from what it would save.
+  settled.saveable = true;
+  Engine engine = compile(std::move(imported.graph), imported.boundary, imported.weights, settled);
+  EngineSource kept = *engine.parts().source;
+  kept.file.state = std::move(imported.state);
+  return with_source(std::move(engine), std::move(kept));
 }
 
 }  // namespace tensorweld

@@ -9,7 +9,7 @@ namespace tensorweld {
 /// A model together with where it came from, which is what other engines want of it.
 struct OnnxModel {
   /// These throw UserError, by cause, for all but a sound model.
-  explicit OnnxModel(const std::filesystem::path& path);
+  explicit OnnxModel(const std::filesystem::path& path, onnx::OpenFile open = map_file);
   explicit OnnxModel(SharedBytes bytes);
 
   SharedBytes bytes;
@@ -22,6 +22,7 @@ struct ImportedModel {
   Graph graph;
   Boundary boundary;
   std::vector<WeightData> weights;
+  std::vector<SharedBytes> state;    ///< See EngineFile::state.
   std::vector<SharedBytes> storage;  ///< What `weights` point into.
 };
 

@@ -134,9 +134,13 @@ struct Model {
   std::vector<Function> functions;
 };
 
-/// Tensors share `bytes` or a mapping of their external file; none that is stored raw is copied. `path` is where the
+/// map_file, or a function that copies where a file might change while the model is kept.
+using OpenFile = SharedBytes (*)(const std::filesystem::path&);
+
+/// Tensors share `bytes` or their external file; none that is stored raw is copied. `path` is where the
 /// bytes came from, and external data must lie in its folder. Throws UserError, by cause, for all but a sound model.
-Model read_model(const SharedBytes& bytes, const std::optional<std::filesystem::path>& path = {});
+Model read_model(const SharedBytes& bytes, const std::optional<std::filesystem::path>& path = {},
+                 OpenFile open = map_file);
 
 /// Throws UserError beyond kLargestFile.
 std::vector<std::byte> write_model(const Model& model);

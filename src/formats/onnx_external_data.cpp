@@ -67,7 +67,7 @@ SharedBytes ExternalData::find(const std::map<std::string, std::string>& entries
   const auto named = entries.find("location");
   if (named == entries.end()) throw UserError("its external data has no location");
   const std::string& location = named->second;
-  if (!files_.contains(location)) files_.emplace(location, map_file(resolve(location)));
+  if (!files_.contains(location)) files_.emplace(location, open_(resolve(location)));
   const SharedBytes& file = files_.at(location);
 
   const size_t offset = number_or(entries, "offset", 0);

@@ -4,14 +4,14 @@
 #include <optional>
 #include <string>
 
-#include "base/bytes.h"
+#include "formats/onnx.h"
 
 namespace tensorweld::onnx {
 
 /// The files beside a model that hold its tensors. A model comes from a stranger, and must not read any other file.
 class ExternalData {
  public:
-  explicit ExternalData(std::optional<std::filesystem::path> model) : model_(std::move(model)) {}
+  ExternalData(std::optional<std::filesystem::path> model, OpenFile open) : model_(std::move(model)), open_(open) {}
 
   /// The `size` bytes that a tensor's `external_data` entries point to.
   SharedBytes find(const std::map<std::string, std::string>& entries, size_t size);
@@ -20,6 +20,7 @@ class ExternalData {
   std::filesystem::path resolve(const std::string& location) const;
 
   std::optional<std::filesystem::path> model_;
+  OpenFile open_;
   std::map<std::string, SharedBytes> files_;
 };
 

@@ -19,6 +19,23 @@ using Wire = protozero::pbf_wire_type;
 constexpr int64_t kMostElements = int64_t{1} << 48;
 constexpr size_t kLargestSparseTensor = size_t{1} << 30;
 
+/// Names reach messages and Python, so a byte that is not UTF-8 is spelled out.
+std::string as_utf8(std::string bytes) {
+  const auto at = [&](size_t i) { return i < bytes.size() ? static_cast<unsigned char>(bytes[i]) : 0; };
+  if (std::ranges::all_of(bytes, [](unsigned char c) { return c < 0x80; })) return bytes;
+  std::string text;
+  for (size_t i = 0; i < bytes.size();) {
+    const int lead = at(i), length = lead < 0x80 ? 1 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+    const int start = lead << 8 | at(i + 1);
+    bool is_valid = length == 1 || (start >= 0xc280 && start < 0xe000) || (start >= 0xe0a0 && start < 0xeda0) ||
+                    (start >= 0xee80 && start < 0xf000) || (start >= 0xf090 && start < 0xf490);
+    for (int k = 1; k < length; ++k) is_valid &= (at(i + k) & 0xc0) == 0x80;
+    text += is_valid ? bytes.substr(i, length) : formatted("%{:02X}", lead);
+    i += is_valid ? length : 1;
+  }
+  return text;
+}
+
 /// protozero's reader, which only asserts that a field has the right wire type, with that made an error.
 class Message {
  public:
@@ -31,7 +48,7 @@ class Message {
   int64_t integer() { return as(Wire::varint).get_int64(); }
   float real() { return as(Wire::fixed32).get_float(); }
   protozero::data_view view() { return as(Wire::length_delimited).get_view(); }
-  std::string text() { return view().to_string(); }
+  std::string text() { return as_utf8(view().to_string()); }
   Message message() { return Message(view()); }
 
   // A repeated number may be packed or not.
@@ -177,7 +194,8 @@ ValueInfo read_value_info(Message in) {
 
 class Reader {
  public:
-  Reader(const SharedBytes& bytes, const std::optional<std::filesystem::path>& path) : bytes_(bytes), external_(path) {}
+  Reader(const SharedBytes& bytes, const std::optional<std::filesystem::path>& path, OpenFile open)
+      : bytes_(bytes), external_(path, open) {}
 
   void read_model(Model& model) {
     namespace f = field::model;
@@ -387,12 +405,12 @@ class Reader {
 
 }  // namespace
 
-Model read_model(const SharedBytes& bytes, const std::optional<std::filesystem::path>& path) {
+Model read_model(const SharedBytes& bytes, const std::optional<std::filesystem::path>& path, OpenFile open) {
   Model model;
   std::string cause;
   try {
     if (bytes.size() > kLargestFile) throw UserError("it is over ONNX's limit of 2 GiB; use external data");
-    Reader(bytes, path).read_model(model);
+    Reader(bytes, path, open).read_model(model);
     return model;
   } catch (const protozero::end_of_buffer_exception&) {
     cause = formatted("it is truncated or damaged: it ends too early, after {} bytes", bytes.size());

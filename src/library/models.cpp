@@ -54,6 +54,7 @@ EngineFile read_onnx(const fs::path& path, const CompileOptions& options) {
   ImportedModel imported = import_model(source, shapes_of(options, source.model));
   EngineFile file = describe_model(imported.graph, imported.boundary, {});
   file.weights = std::move(imported.storage);
+  file.state = std::move(imported.state);
   return file;
 }
 

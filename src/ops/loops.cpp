@@ -4,12 +4,9 @@
 
 namespace tensorweld::ops {
 
-bool is_unrolled(const Size& steps) {
-  return steps.is_constant() && steps.value() > 0 && steps.value() <= kLongestUnrolledLoop;
-}
-
 std::vector<Value> repeat(Builder& b, const Size& steps, std::vector<Value> carried, const Builder::Body& body) {
-  if (!is_unrolled(steps)) return b.loop(steps, nullptr, std::move(carried), body);
+  const bool is_short = steps.is_constant() && steps.value() > 0 && steps.value() <= kLongestUnrolledLoop;
+  if (!is_short) return b.loop(steps, nullptr, std::move(carried), body);
   std::vector<std::vector<Value>> rows;
   for (int64_t step = 0; step < steps.value(); ++step) {
     Builder::Iteration next = body(b.size_value(step), carried);

@@ -7,7 +7,6 @@ namespace tensorweld::ops {
 
 constexpr int64_t kLongestUnrolledLoop = 128;
 
-bool is_unrolled(const Size& steps);
 /// As Builder::loop, for a body that always goes on.
 std::vector<Value> repeat(Builder& b, const Size& steps, std::vector<Value> carried, const Builder::Body& body);
 /// The slice of `x` at `index`, an int64 of rank 0 that is inside `axis`, without that axis.

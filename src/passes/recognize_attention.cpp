@@ -38,7 +38,8 @@ std::optional<Scores> match_scores(const Uses& uses, Value x, int depth = 8) {
 
 /// `x` without the constant that it was multiplied by, if any, which goes into `scale`.
 Value without_factor(Builder& b, Value x, double& scale) {
-  if (x->is<op::Transpose, op::Reshape, op::Broadcast>()) return views::apply(b, *x, without_factor(b, x->inputs[0], scale));
+  if (x->is<op::Transpose, op::Reshape, op::Broadcast>())
+    return views::apply(b, *x, without_factor(b, x->inputs[0], scale));
   // A 16-bit operand may have been scaled in float32.
   const auto scaled = split_factor(x->is<op::Cast>() ? x->inputs[0] : x);
   if (!scaled) return x;
@@ -59,7 +60,8 @@ Value guarded_softmax(const Uses& uses, Value x) {
   if (!x->is(Function::Where) || uniform_value(x->inputs[1]) != 0 || !uses.has_one_use(x)) return nullptr;
   Value is_nan = x->inputs[0], softmax = x->inputs[2];
   const bool is_guard = is_nan->is(Function::NotEqual) && is_nan->inputs == std::vector{softmax, softmax};
-  return is_guard && uses.has_one_use(is_nan) && uses.users(softmax).size() == 2 && !uses.is_result(softmax) ? softmax : nullptr;
+  return is_guard && uses.has_one_use(is_nan) && uses.users(softmax).size() == 2 && !uses.is_result(softmax) ? softmax
+                                                                                                             : nullptr;
 }
 
 /// A mask that adds 0 or minus infinity as the bool that chooses between them, and any other as it is.

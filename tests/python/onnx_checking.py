@@ -39,9 +39,19 @@ def compile_on(backend, model, *arguments, **options):
     return engine
 
 
+def on_cpu(model):
+    engine = compile_on("cpu", model)
+    return lambda feed: list(engine.run(feed).values())
+
+
+def oracle_for(backend, oracle=onnx_runtime):
+    """The CPU is held to another implementation, and the GPU to the CPU."""
+    return oracle if backend == "cpu" else on_cpu
+
+
 def check(model, backend, *calls, oracle=reference, tolerance=1e-5):
     """Compiles once, with no example, and makes each call: a tuple of inputs."""
-    engine, expect = compile_on(backend, model), oracle(model)
+    engine, expect = compile_on(backend, model), oracle_for(backend, oracle)(model)
     for inputs in calls:
         feed = dict(zip(engine.input_names, inputs, strict=True))
         for actual, expected in zip(engine.run(feed).values(), expect(feed), strict=True):

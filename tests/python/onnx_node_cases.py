@@ -13,9 +13,17 @@ from onnx.backend.test.loader import load_model_tests
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 # By the names of cases: the relative and the absolute tolerance, and why the case's own will not do.
-WIDENED = {}
+WIDENED = {
+    r"attention.*(fp16|float16).*": (2**-9, 1e-7, "tensor cores round the weights before they are normalised"),
+    r"logsoftmax_small_log_probability_float16.*_expanded.*": (1e-3, 2**-10, "the graph adds a small term to 1"),
+    r"logsoftmax_small_log_probability_float32.*_expanded.*": (1e-3, 2**-23, "the graph adds a small term to 1"),
+    r"logsoftmax_small_log_probability_float64.*_expanded.*": (1e-3, 2**-52, "the graph adds a small term to 1"),
+    r"dft_inverse(_opset19)?": (1e-3, 1e-6, "the expected zeros hold float32's rounding of 2e-7"),
+}
 # By the names of cases: what the refusal says.
-REFUSED = {}
+REFUSED = {r"not_\dd": "opset 1,"}
+# Its expected values count the part of a window that hangs over the padding. ONNX Runtime and PyTorch do not.
+DISPUTED = "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 def _nodes(graph):

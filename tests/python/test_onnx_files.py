@@ -212,3 +212,11 @@ def test_the_links_of_the_hugging_face_cache_work(shared, tmp_path):
         refused(snapshot / "model.onnx", "outside the model's folder")
         (tmp_path / "blobs/.huggingface-shared-blobs").touch()
     assert_works(snapshot / "model.onnx")
+
+
+def test_a_session_outlives_its_files(tmp_path):
+    (tmp_path / "m.data").write_bytes(save_external(tmp_path / "m.onnx", "m.data"))
+    session = tensorweld.onnx.InferenceSession(tmp_path / "m.onnx", backend="cpu")
+    for file in tmp_path.iterdir():
+        file.write_bytes(b"")
+    np.testing.assert_allclose(session.run(None, {"x": randn(2, 20)})[0], randn(2, 20) @ WEIGHT, atol=1e-5)

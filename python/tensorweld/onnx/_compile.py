@@ -18,11 +18,13 @@ def is_onnx(model: Any) -> bool:
     return isinstance(model, str | bytes | os.PathLike) or type(model).__name__ == "ModelProto"
 
 
-def read(model: Any) -> _core.onnx.Model:
-    """`model` is a path, the bytes of a file, or an `onnx.ModelProto`."""
+def read(model: Any, copy: bool = False) -> _core.onnx.Model:
+    """`model` is a path, the bytes of a file, or an `onnx.ModelProto`. Files are mapped, unless `copy`."""
     if not is_onnx(model):
         raise Error(f"expected a path, bytes or an onnx.ModelProto, got {type(model).__name__}")
-    return _core.onnx.Model(model.SerializeToString() if hasattr(model, "SerializeToString") else model)
+    if isinstance(model, str | os.PathLike):
+        return _core.onnx.Model(model, copy)
+    return _core.onnx.Model(model if isinstance(model, bytes) else model.SerializeToString())
 
 
 class NarrowEngine(StandaloneEngine):

@@ -81,7 +81,8 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **options: Any,
     ) -> None:
-        self._model = _compile.read(path_or_bytes)
+        # It compiles later, when the files may have changed.
+        self._model = _compile.read(path_or_bytes, copy=True)
         self._model.check_operators()
         self._inputs = {info.name: info for info in self._model.inputs}
         self._output_names = [info.name for info in self._model.outputs]
@@ -118,7 +119,7 @@ class InferenceSession:
         return [results[name] for name in output_names or self._output_names]
 
     def engine_for(self, input_feed: Mapping[str, Any]) -> StandaloneEngine:
-        """The engine that `run` uses for these inputs, to report on or to save."""
+        """The engine that `run` uses for these inputs, for its report."""
         feed = self._tensors(input_feed)
         with self._lock:
             found = next((variant for variant in self._variants if variant.fits(feed)), None)

@@ -12,12 +12,12 @@ namespace tensorweld::from_onnx {
 
 Call::Call(Translator& translator, const Scope& scope, const onnx::Node& node, std::vector<Operand> operands,
            Attributes attributes)
-    : b(translator.builder),
+    : translator(translator),
+      b(translator.builder),
       constraints(translator.constraints),
       folder(translator.folder),
       operands(std::move(operands)),
       opset(scope.opsets->contains("") ? scope.opsets->at("") : kNewestOpset),
-      translator_(translator),
       scope_(scope),
       node_(node),
       attributes_(std::move(attributes)) {}
@@ -73,12 +73,13 @@ cpu::Tensor Call::known(Value x) const {
   for (std::vector<Value> pending = {x}; !pending.empty();) {
     Value node = pending.back();
     pending.pop_back();
-    if (node->is<op::Weight, op::SizeValue>() || node->elements().min() > int64_t{2 * onnx::kLargestRank}) {
+    if (node->is<op::Weight, op::SizeValue>() || translator.is_random_state(node) ||
+        node->elements().min() > int64_t{2 * onnx::kLargestRank}) {
       inputs.clear();
       break;
     }
-    const auto input = std::ranges::find(translator_.model_inputs(), node, &Graph::Named::value);
-    if (input != translator_.model_inputs().end()) inputs.push_back(input->name);
+    const auto input = std::ranges::find(translator.model_inputs(), node, &Graph::Named::value);
+    if (input != translator.model_inputs().end()) inputs.push_back(input->name);
     for (Value operand : node->inputs) {
       if (seen.insert(operand).second) pending.push_back(operand);
     }
@@ -138,7 +139,7 @@ std::vector<std::string> Call::texts(std::string_view name) const {
 
 Operand Call::tensor(std::string_view name) const {
   attribute<onnx::Tensor>(name, {});
-  return translator_.stored(std::get<onnx::Tensor>(attributes_.at(name)->value));
+  return translator.stored(std::get<onnx::Tensor>(attributes_.at(name)->value));
 }
 
 ElementType Call::type(std::string_view name, ElementType fallback) const {
@@ -167,7 +168,7 @@ std::vector<Operand> Call::run(std::string_view name, const std::vector<Operand>
   }
   Scope scope{&scope_, scope_.opsets, scope_.arguments};
   for (size_t i = 0; i < inputs.size(); ++i) scope.values[graph.inputs[i].name] = inputs[i];
-  return translator_.run(graph, scope);
+  return translator.run(graph, scope);
 }
 
 }  // namespace tensorweld::from_onnx

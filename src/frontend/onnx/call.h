@@ -69,6 +69,7 @@ class Call {
     return b.map(function, constraints.align(std::move(operands)));
   }
 
+  Translator& translator;
   Builder& b;
   Constraints& constraints;
   Folder& folder;
@@ -80,7 +81,6 @@ class Call {
   T attribute(std::string_view name, std::optional<T> fallback) const;
   cpu::Tensor known(Value x) const;
 
-  Translator& translator_;
   const Scope& scope_;
   const onnx::Node& node_;
   Attributes attributes_;

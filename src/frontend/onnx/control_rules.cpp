@@ -8,22 +8,28 @@
 namespace tensorweld::from_onnx {
 namespace {
 
-/// Lasts while a subgraph of the IR is being built.
+/// Lasts while a subgraph of the IR is being built: a branch, or the body of a loop that has `index`.
 class Conditional {
  public:
-  explicit Conditional(const Call& c, bool active = true) : c_(c), active_(active) {
-    c.constraints.conditional_depth += active;
+  explicit Conditional(const Call& c, Value index = nullptr)
+      : c_(c), index_(index), is_unrolled_(index != nullptr && index->is<op::Constant>()) {
+    if (is_unrolled_) return;
+    ++c.constraints.conditional_depth;
+    if (index != nullptr) c.translator.loop_indices.push_back(index);
   }
   ~Conditional() {
-    c_.constraints.conditional_depth -= active_;
-    if (active_) c_.folder.forget();
+    if (is_unrolled_) return;
+    --c_.constraints.conditional_depth;
+    if (index_ != nullptr) c_.translator.loop_indices.pop_back();
+    c_.folder.forget();
   }
   Conditional(const Conditional&) = delete;
   Conditional& operator=(const Conditional&) = delete;
 
  private:
   const Call& c_;
-  bool active_;
+  Value index_;
+  bool is_unrolled_;
 };
 
 struct RanksDiffer : Error {
@@ -117,7 +123,7 @@ Results loop(const Call& c) {
   std::vector<Operand> last;
   const std::vector<Value> results =
       c.b.loop(limit, c.optional(1), tensors(initial), [&](Value index, const std::vector<Value>& carried) {
-        const Conditional conditional(c);
+        const Conditional conditional(c, index);
         Results inputs = typed(carried, initial);
         inputs.insert(inputs.begin(), {index, c.b.scalar(true, DType::Bool)});
         last = c.run("body", inputs);
@@ -146,7 +152,7 @@ std::vector<Operand> scan_over(const Call& c, std::span<const Operand> inputs, s
   const Size& steps = scanned[0]->dim(0);
   std::vector<Operand> last;
   std::vector<Value> results = ops::repeat(b, steps, tensors(initial), [&](Value step, std::vector<Value> values) {
-    const Conditional conditional(c, !ops::is_unrolled(steps));
+    const Conditional conditional(c, step);
     for (Value x : scanned) values.push_back(ops::element_at(b, x, 0, step));
     last = c.run("body", typed(values, inputs));
     if (last.size() < initial.size()) throw UserError("expected the body to have at least {} outputs", initial.size());
@@ -167,7 +173,7 @@ Results scan(const Call& c) {
   if (c.optional(0) != nullptr) throw UserError("the input sequence_lens is not supported");
   const Size& batch = c[1]->dim(0);
   const std::vector<Value> results = ops::repeat(c.b, batch, {}, [&](Value sample, const std::vector<Value>&) {
-    const Conditional conditional(c, !ops::is_unrolled(batch));
+    const Conditional conditional(c, sample);
     std::vector<Operand> inputs;
     for (size_t i = 1; i < c.operands.size(); ++i) inputs.emplace_back(ops::element_at(c.b, c[i], 0, sample));
     return Builder::Iteration{nullptr, {}, tensors(scan_over(c, inputs, "directions"))};

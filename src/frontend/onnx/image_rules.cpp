@@ -81,7 +81,9 @@ Results conv_transpose(const Call& c) {
   Window window = explicit_window(c, taps);
   const Integers extra = per_axis(c, "output_padding", taps.size(), 0), wanted = c.integers("output_shape", Integers());
   const AutoPad mode = auto_pad(c);
+  Shape sizes;
   for (size_t i = 0; i < taps.size(); ++i) {
+    c.constraints.require(is_less(0, x->shape[i + 2]), formatted("{} > 0", x->shape[i + 2]));
     const Size full = (x->shape[i + 2] - 1) * window.stride[i] + ops::extent(window, i) + extra[i];
     if (!wanted.empty()) {
       const Size total = full - wanted.at(wanted.size() - taps.size() + i);
@@ -91,10 +93,13 @@ Results conv_transpose(const Call& c) {
       const Size total = mode == AutoPad::Valid ? 0 : max(full - x->shape[i + 2] * window.stride[i], 0);
       share_padding(window, i, total, mode == AutoPad::SameUpper);
     }
+    sizes.push_back(full - window.pad_before[i] - window.pad_after[i]);
     window.pad_after[i] += -extra[i];
   }
   Value y = ops::transposed_convolution(c.b, to_channels_last(c.b, x), to_channels_last(c.b, c[1]), window,
                                         c.count("group", 1));
+  // These are its sizes, in a form that need not allow for an empty input.
+  for (size_t i = 0; i < sizes.size(); ++i) y = c.b.slice(y, static_cast<int>(i) + 1, 0, sizes[i]);
   return with_bias(c.b, y, c.optional(2));
 }
 

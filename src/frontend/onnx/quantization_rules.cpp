@@ -150,7 +150,7 @@ int code_bits(const Call& c) {
 }
 
 Results matmul_n_bits(const Call& c) {
-  if (c.optional(4) != nullptr) throw UserError("the input g_idx is not supported");
+  if (c.optional(4) != nullptr || c.flag("weight_prepacked")) throw UserError("reordered weights are not supported");
   const int64_t depth = c.count("K"), rows = c.count("N"), block = c.count("block_size"),
                 blocks = (depth + block - 1) / block;
   const int bits = code_bits(c);

@@ -124,10 +124,10 @@ Results resize(const Call& c) {
       inside = Formula(b, inside) & ops::along_axis(b, within, target.axis, x->rank());
     }
     if (interpolation == Interpolation::Nearest) {
-      const Formula shifted = nearest == Nearest::PreferFloor  ? places - 0.5
-                              : nearest == Nearest::PreferCeil ? places + 0.5
-                                                               : places;
-      const bool up = nearest == Nearest::PreferFloor || nearest == Nearest::Ceil;
+      const double shift = nearest == Nearest::PreferFloor ? -0.5 : nearest == Nearest::PreferCeil ? 0.5 : 0;
+      const Formula shifted = places + shift;
+      // Before opset 11, shrinking rounds up.
+      const bool up = nearest == Nearest::PreferFloor || nearest == Nearest::Ceil || (c.opset < 11 && target.scale < 1);
       x = b.gather(x, target.axis, {shifted.apply(up ? Function::Ceil : Function::Floor).to(DType::Int64)},
                    OutOfRange::Clamp);
       continue;

@@ -12,7 +12,7 @@ Rule find_rule(const onnx::Node& node) {
     for (const Rules& rules :
          {elementwise_rules(), movement_rules(), indexing_rules(), reduction_rules(), layer_rules(), image_rules(),
           resampling_rules(), attention_rules(), quantization_rules(), signal_rules(), recurrent_rules(),
-          control_rules(), sequence_rules(), detection_rules(), microsoft_rules()}) {
+          control_rules(), sequence_rules(), detection_rules(), random_rules(), packed_rules(), microsoft_rules()}) {
       all.insert(rules.begin(), rules.end());
     }
     return all;

@@ -34,6 +34,8 @@ Rules recurrent_rules();
 Rules control_rules();
 Rules sequence_rules();
 Rules detection_rules();
+Rules random_rules();
+Rules packed_rules();
 Rules microsoft_rules();
 
 std::string qualified_name(const onnx::Node& node);

@@ -41,10 +41,11 @@ Results stft(const Call& c) {
                                                  : x->dim(1);
   const Shape table = {floor_div(x->dim(1) - length, step) + 1, length};
   Value index = Formula(c.b, ops::positions(c.b, table, 0)) * c.b.size_value(step) + ops::positions(c.b, table, 1);
-  Value frames = c.b.gather(x, 1, {index}, OutOfRange::Clamp);
+  Value frames = c.b.gather(c.b.cast(x, DType::Float64), 1, {index}, OutOfRange::Clamp);
   if (c.optional(2) != nullptr)
-    frames = c.b.mul(frames, ops::insert_axis(c.b, c.constraints.conform(c[2], 0, length), 1));
-  return ops::fourier_transform(c.b, frames, length, /*inverse=*/false, c.flag("onesided", true));
+    frames =
+        c.b.mul(frames, ops::insert_axis(c.b, c.constraints.conform(c.b.cast(c[2], DType::Float64), 0, length), 1));
+  return c.b.cast(ops::fourier_transform(c.b, frames, length, /*inverse=*/false, c.flag("onesided", true)), x->dtype);
 }
 
 Results mel_weight_matrix(const Call& c) {

@@ -44,6 +44,8 @@ struct Translation {
   Graph graph;
   std::vector<SharedBytes> weights;  ///< In the graph's order.
   std::vector<Requirement> requirements;
+  /// The first values of the graph's last inputs, which are not the model's: the engine keeps them from call to call.
+  std::vector<SharedBytes> state;
 };
 
 /// The inputs that a caller feeds: those without an initializer.

@@ -1,6 +1,8 @@
 #include "frontend/onnx/translator.h"
 
 #include <algorithm>
+#include <array>
+#include <random>
 #include <utility>
 
 #include "frontend/onnx/literals.h"
@@ -118,6 +120,22 @@ Operand Translator::stored(const onnx::Tensor& tensor) {
   }
   if (is_float8) return {builder.cast(value, DType::Float32), tensor.type};
   return is_packed ? from_packed(builder, value, shape, tensor.type) : from_bits(builder, value, tensor.type);
+}
+
+Translator::Draw Translator::draw() {
+  if (random_state_ == nullptr) {
+    // A seed, and the number of calls so far.
+    const std::array<int64_t, 2> first = {std::random_device()(), 0};
+    const auto bytes = std::as_bytes(std::span(first));
+    translation_.state.emplace_back(std::vector(bytes.begin(), bytes.end()));
+    Builder outermost(translation_.graph);
+    random_state_ = translation_.graph.add_input("random state", DType::Int64, {2});
+    translation_.graph.add_update(random_state_, outermost.add(random_state_, outermost.iota(2)));
+  }
+  const auto part = [&](int index) { return builder.reshape(builder.slice(random_state_, 0, index, 1), {}); };
+  Draw draw{part(0), loop_indices};
+  draw.counters.insert(draw.counters.end(), {part(1), builder.size_value(nodes_)});
+  return draw;
 }
 
 std::vector<Operand> Translator::run(const onnx::Graph& graph, Scope& scope) {

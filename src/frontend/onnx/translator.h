@@ -38,9 +38,18 @@ class Translator {
 
   const std::vector<Graph::Named>& model_inputs() const { return translation_.graph.inputs(); }
 
+  /// What makes one random draw differ from every other: int64s of rank 0.
+  struct Draw {
+    Value seed;  ///< Differs from one translation to the next.
+    std::vector<Value> counters;
+  };
+  Draw draw();
+  bool is_random_state(Value x) const { return x == random_state_; }
+
   Builder builder;
   Constraints constraints;
   Folder folder;
+  std::vector<Value> loop_indices;  ///< Of the loops around the node in hand that are not unrolled.
 
  private:
   void run(const std::vector<onnx::Node>& nodes, Scope& scope);
@@ -53,6 +62,7 @@ class Translator {
   Translation& translation_;
   std::map<const onnx::Tensor*, Value> weights_;
   std::set<std::string> weight_names_;
+  Value random_state_ = nullptr;
   int depth_ = 0;
   int64_t nodes_ = 0;
 };

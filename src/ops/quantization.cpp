@@ -13,7 +13,10 @@ namespace {
 Formula per_element(Builder& b, Value blocks, Value x) {
   for (int axis = -blocks->rank(); axis < 0; ++axis) {
     if (blocks->dim(axis) != 1) {
-      blocks = repeat_elements(b, blocks, axis, exact_div(x->dim(axis), blocks->dim(axis)).value());
+      const std::optional<Size> block = exact_div(x->dim(axis), blocks->dim(axis));
+      if (!block)
+        throw UserError("expected scales that divide {}, got {}", to_string(x->shape), to_string(blocks->shape));
+      blocks = repeat_elements(b, blocks, axis, *block);
     }
   }
   return {b, blocks};

@@ -87,6 +87,7 @@ struct Device {
   OpaqueStream default_stream{0, queues.front()};
   int strict_captures = 0;
   std::map<Address, GuardedMemory*> allocations;
+  std::map<Address, size_t> pinned;  ///< Host memory that the GPU can address.
   size_t allocated_bytes = 0;
   std::map<std::string_view, int64_t> calls;
 
@@ -147,6 +148,9 @@ void require_no_strict_capture() {
 }
 
 void* pointer_to(Address address, size_t bytes) {
+  if (auto host = device().pinned.upper_bound(address); host != device().pinned.begin()) {
+    if (--host; address + bytes <= host->first + host->second) return reinterpret_cast<void*>(address);
+  }
   auto found = device().allocations.upper_bound(address);
   require(found != device().allocations.begin() && (--found, address + bytes <= found->first + found->second->size()),
           "{} bytes at {:#x} are not within an allocation", bytes, address);
@@ -297,10 +301,16 @@ Status cuMemFree_v2(Address address) {
   });
 }
 Status cuMemHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
-  return in_context([&] { *pointer = std::memset(operator new(bytes), emulator::kPoison, bytes); });
+  return in_context([&] {
+    *pointer = std::memset(operator new(bytes), emulator::kPoison, bytes);
+    device().pinned[reinterpret_cast<Address>(*pointer)] = bytes;
+  });
 }
 Status cuMemFreeHost(void* pointer) {
-  return in_context([&] { operator delete(pointer); });
+  return in_context([&] {
+    device().pinned.erase(reinterpret_cast<Address>(pointer));
+    operator delete(pointer);
+  });
 }
 Status cuMemHostGetDevicePointer_v2(Address* address, void* pointer, unsigned /*flags*/) {
   return in_context([&] { *address = reinterpret_cast<Address>(pointer); });

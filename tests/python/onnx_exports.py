@@ -22,7 +22,9 @@ def _vision(name, side, **options):
 
 
 def _whisper(batch):
-    config = WhisperConfig(d_model=128, encoder_layers=2, encoder_attention_heads=2, encoder_ffn_dim=256, max_source_positions=48)
+    config = WhisperConfig(
+        d_model=128, encoder_layers=2, encoder_attention_heads=2, encoder_ffn_dim=256, max_source_positions=48
+    )
     config._attn_implementation = "sdpa"
     return zoo.FirstOutput(WhisperEncoder(config), "input_features"), (torch.randn(batch, 80, 96),)
 

@@ -1,4 +1,4 @@
-"""ONNX's own node tests. Run this file to count what passes: `python onnx_node_cases.py cpu|cuda|onnxruntime [REGEX]`."""
+"""ONNX's own node tests. `python onnx_node_cases.py cpu|cuda|onnxruntime [REGEX]` counts what passes."""
 
 import functools
 import re
@@ -50,7 +50,9 @@ def _is_tensor_case(case):
 def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return {case.name.removeprefix("test_"): case for case in load_model_tests(kind="node") if _is_tensor_case(case)}
+        return {
+            case.name.removeprefix("test_"): case for case in load_model_tests(kind="node") if _is_tensor_case(case)
+        }
 
 
 def listed(table, name):

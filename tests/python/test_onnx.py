@@ -144,7 +144,8 @@ def test_branches_use_outer_values_and_their_own_weights(backend):
     model = parse(
         """g (bool c, float[n, 20] x) => (float[?, ?] y) { shape = Shape(x) y = If(c) <
         then_branch = t () => (float[?, ?] a) { a = MatMul(x, w) },
-        else_branch = e () => (float[?, ?] b) { ones = ConstantOfShape<value = float[1] {1}>(shape) b = Add(x, ones) }> }"""
+        else_branch = e () => (float[?, ?] b) {
+            ones = ConstantOfShape<value = float[1] {1}>(shape) b = Add(x, ones) }> }"""
     )
     model.graph.node[1].attribute[0].g.initializer.append(onnx.numpy_helper.from_array(randn(20, 6), "w"))
     check(model, backend, [np.array(True), randn(2, 20)], [np.array(False), randn(3, 20)])
@@ -152,7 +153,8 @@ def test_branches_use_outer_values_and_their_own_weights(backend):
 
 def test_a_loop_ends_on_data_and_its_values_may_grow(backend):
     model = parse("""g (float[1] start, float limit) => (float[?] all, float[?] sums) <bool yes = {1}> {
-        all, sums = Loop("", yes, start) <body = b (int64 i, bool c, float[?] so_far) => (bool again, float[?] more, float sum) {
+        all, sums = Loop("", yes, start) <
+          body = b (int64 i, bool c, float[?] so_far) => (bool again, float[?] more, float sum) {
             total = ReduceSum(so_far)
             more = Concat<axis = 0>(so_far, total)
             sum = Squeeze(total)
@@ -163,8 +165,10 @@ def test_a_loop_ends_on_data_and_its_values_may_grow(backend):
 
 def test_scan_runs_over_any_length(backend):
     model = parse("""g (float[2] start, float[2, n] x) => (float[2] last, float[2, n] all) {
-        last, all = Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1], scan_input_directions = [1],
-            body = b (float[2] sum, float[2] row) => (float[2] next, float[2] out) { next = Add(sum, row) out = Neg(next) }>
+        last, all = Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1],
+            scan_input_directions = [1],
+            body = b (float[2] sum, float[2] row) => (float[2] next, float[2] out) {
+                next = Add(sum, row) out = Neg(next) }>
             (start, x) }""")
     check(model, backend, [randn(2), randn(2, 5)], [randn(2), randn(2, 1)], oracle=onnx_runtime)
 

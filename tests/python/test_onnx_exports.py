@@ -32,7 +32,9 @@ def test_it_matches_onnx_runtime_and_gets_the_kernels_of_the_module(name, export
     steps = _core.onnx.Model(path).lower(_core.onnx.Shapes(), 90).steps
     direct = _testing.lower(model, inputs, 90).steps
     # Before the colon are a kernel's sizes and tiles.
-    heavy = [sorted((s.kernel, s.detail.partition(":")[0]) for s in each if ":" in s.detail) for each in (steps, direct)]
+    heavy = [
+        sorted((s.kernel, s.detail.partition(":")[0]) for s in each if ":" in s.detail) for each in (steps, direct)
+    ]
     assert heavy[0] == heavy[1]
     assert len(steps) <= len(direct)
 

@@ -109,7 +109,8 @@ def test_a_tensor_must_have_the_bytes_of_its_shape():
 
 def test_all_unsupported_operators_are_listed():
     model = parse("""g (bool c, float[1] x) => (float[1] y) { a = local.Odd(x) b = local.Odd(a) y = If(c) <
-        then_branch = t () => (float[1] p) { p = StringSplit(b) }, else_branch = e () => (float[1] q) { q = local.F(b) }> }
+        then_branch = t () => (float[1] p) { p = StringSplit(b) },
+        else_branch = e () => (float[1] q) { q = local.F(b) }> }
         <domain: "local", opset_import: ["": 21]> F(x) => (y) { y = com.microsoft.BeamSearch(x) }""")
     refused(model, re.escape("StringSplit, com.microsoft.BeamSearch, local.Odd (2 nodes)"))
 
@@ -123,6 +124,7 @@ def test_all_unsupported_operators_are_listed():
         ("y = Concat(x, x)", "expected the attribute 'axis'"),
         ('y = Softmax<axis = "last">(x)', "'axis' is of the wrong kind"),
         ("y = Add(x)", "expected 2 operands"),
+        ("z = Constant<value_int = 0>() y = Range(z, z)", "at least 3 inputs"),
         ("y = Conv(x, x)", "at least 3 axes"),
         (f"axes = Constant<value_ints = {list(range(31))}>() y = Unsqueeze(x, axes)", "33 axes, and the limit is 32"),
         ("s = Constant<value_ints = [2000000, 2000000]>() y = ConstantOfShape(s)", r"limit is 2\^40"),
@@ -151,15 +153,22 @@ def test_functions_cannot_expand_without_bound():
     header = '<domain: "local", opset_import: ["": 21, "local": 1]>'
     functions = [f"{header} F{i}(x) => (y) {{ a = local.F{i + 1}(x) y = local.F{i + 1}(a) }}" for i in range(30)]
     last = f"{header} F30(x) => (y) {{ y = Identity(x) }}"
-    refused(parse(f"g (float[1] x) => (float[1] y) {{ y = local.F0(x) }} {' '.join(functions)} {last}"), "1000000 nodes")
+    refused(
+        parse(f"g (float[1] x) => (float[1] y) {{ y = local.F0(x) }} {' '.join(functions)} {last}"), "1000000 nodes"
+    )
 
 
 def test_typed_and_sparse_initializers_read_like_raw_ones():
     model = dense()
-    model.graph.initializer[0].CopyFrom(onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT, WEIGHT.shape, WEIGHT.flatten()))
+    model.graph.initializer[0].CopyFrom(
+        onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT, WEIGHT.shape, WEIGHT.flatten())
+    )
     assert_works(model)
     del model.graph.initializer[:]
-    values, places = onnx.numpy_helper.from_array(WEIGHT.flatten(), "w"), onnx.numpy_helper.from_array(np.argwhere(WEIGHT))
+    values, places = (
+        onnx.numpy_helper.from_array(WEIGHT.flatten(), "w"),
+        onnx.numpy_helper.from_array(np.argwhere(WEIGHT)),
+    )
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, WEIGHT.shape))
     assert_works(model)
 
@@ -192,7 +201,14 @@ def test_external_data_stays_in_the_models_folder(tmp_path):
     outside.write_bytes(save_external(model, "link"))
     (model.parent / "link").symlink_to(outside)
     (model.parent / "folder").symlink_to(outside.parent)
-    for location in ("link", "folder/data", "../model-other/data", "a/../../model-other/data", "..\\model-other\\data", outside):
+    for location in (
+        "link",
+        "folder/data",
+        "../model-other/data",
+        "a/../../model-other/data",
+        "..\\model-other\\data",
+        outside,
+    ):
         save_external(model, location)
         refused(model, "outside the model's folder")
 

@@ -19,7 +19,11 @@ def single(op_type, inputs, outputs=1, opset=21, **attributes):
     graph = helper.make_graph(
         [helper.make_node(op_type, names, outputs, domain=domain, **attributes)],
         "g",
-        [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in zip(names, inputs, strict=True) if n],
+        [
+            helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for n, x in zip(names, inputs, strict=True)
+            if n
+        ],
         [helper.make_empty_tensor_value_info(name) for name in outputs if name],
     )
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
@@ -45,13 +49,25 @@ def ms(op_type, inputs, outputs=1, **attributes):
 X, ROW = randn(2, 5, 16), randn(16)
 Q, K, V = randn(3, 2, 3, 32)
 PAST, TABLES = randn(2, 2, 2, 4, 16), randn(2, 12, 8)
-U8, I8, SCALE, ZERO = integers(np.uint8, 0, 128, 3, 16), integers(np.int8, -60, 60, 16, 6), f32(0.05), np.array(9, np.uint8)
+U8, I8, SCALE, ZERO = (
+    integers(np.uint8, 0, 128, 3, 16),
+    integers(np.int8, -60, 60, 16, 6),
+    f32(0.05),
+    np.array(9, np.uint8),
+)
 IMAGE = randn(1, 2, 7, 6)
 
 
 def gqa(past, lengths, total, *more, **attributes):
     q, k, v = randn(2, 3, 64), K, V
-    return ms("GroupQueryAttention", [q, k, v, *past, i32(lengths), i32(total), *more], 3, num_heads=4, kv_num_heads=2, **attributes)
+    return ms(
+        "GroupQueryAttention",
+        [q, k, v, *past, i32(lengths), i32(total), *more],
+        3,
+        num_heads=4,
+        kv_num_heads=2,
+        **attributes,
+    )
 
 
 def recurrent(op_type, gates, *more, **attributes):
@@ -79,11 +95,23 @@ CASES = {
     "RotaryEmbedding-offset": ms("RotaryEmbedding", [PAST[0], np.array([3]), *TABLES], interleaved=1),
     "Attention-lengths": ms("Attention", [X, randn(16, 48) / 4, randn(48), i32([5, 3])], num_heads=2),
     "Attention-past": ms(
-        "Attention", [Q, randn(32, 96) / 6, randn(96), i32([[1] * 7, [0] + [1] * 6]), PAST], 2, num_heads=2, unidirectional=1
+        "Attention",
+        [Q, randn(32, 96) / 6, randn(96), i32([[1] * 7, [0] + [1] * 6]), PAST],
+        2,
+        num_heads=2,
+        unidirectional=1,
     ),
-    "QAttention": ms("QAttention", [U8[None], integers(np.int8, -60, 60, 16, 48), randn(48), f32(0.01), f32(0.01), None, ZERO], num_heads=2),
-    "MultiHeadAttention": ms("MultiHeadAttention", [Q, K, V, randn(96), i32([[1, 1, 0], [1, 1, 1]]), randn(1, 2, 3, 3)], num_heads=2),
-    "MultiHeadAttention-past": ms("MultiHeadAttention", [Q, K, V, None, None, None, *PAST], 3, num_heads=2, unidirectional=1),
+    "QAttention": ms(
+        "QAttention",
+        [U8[None], integers(np.int8, -60, 60, 16, 48), randn(48), f32(0.01), f32(0.01), None, ZERO],
+        num_heads=2,
+    ),
+    "MultiHeadAttention": ms(
+        "MultiHeadAttention", [Q, K, V, randn(96), i32([[1, 1, 0], [1, 1, 1]]), randn(1, 2, 3, 3)], num_heads=2
+    ),
+    "MultiHeadAttention-past": ms(
+        "MultiHeadAttention", [Q, K, V, None, None, None, *PAST], 3, num_heads=2, unidirectional=1
+    ),
     "GroupQueryAttention-prompt": gqa(PAST[:, :, :, :0], [2, 2], 3, *TABLES, do_rotary=1),
     "GroupQueryAttention-window": gqa([None, None], [2, 2], 3, local_window_size=2, softcap=2.0),
     "GroupQueryAttention-step": ms(
@@ -97,13 +125,22 @@ CASES = {
     ),
     "MatMulNBits": ms(
         "MatMulNBits",
-        [randn(3, 40), integers(np.uint8, 0, 256, 6, 3, 8), randn(6, 3) / 9, integers(np.uint8, 0, 256, 6, 2), None, randn(6)],
+        [
+            randn(3, 40),
+            integers(np.uint8, 0, 256, 6, 3, 8),
+            randn(6, 3) / 9,
+            integers(np.uint8, 0, 256, 6, 2),
+            None,
+            randn(6),
+        ],
         K=40,
         N=6,
         bits=4,
         block_size=16,
     ),
-    "MatMulNBits-symmetric": ms("MatMulNBits", [Q, integers(np.uint8, 0, 256, 6, 2, 8), randn(12) / 9], K=32, N=6, bits=4, block_size=16),
+    "MatMulNBits-symmetric": ms(
+        "MatMulNBits", [Q, integers(np.uint8, 0, 256, 6, 2, 8), randn(12) / 9], K=32, N=6, bits=4, block_size=16
+    ),
     "GatherBlockQuantized": ms("GatherBlockQuantized", [U8, np.array([[2, 0]]), randn(3, 2)], block_size=16),
     "MatMulIntegerToFloat": ms("MatMulIntegerToFloat", [U8, I8, SCALE, randn(6) / 9, ZERO, I8[0], randn(6)]),
     "DynamicQuantizeMatMul": ms("DynamicQuantizeMatMul", [X, I8, SCALE]),
@@ -113,11 +150,25 @@ CASES = {
     "QLinearGlobalAveragePool": ms("QLinearGlobalAveragePool", [U8[None], SCALE, ZERO, f32(0.031), ZERO]),
     "LSTM": recurrent("LSTM", 4, randn(2, 2, 5), -randn(2, 2, 5), randn(2, 15)),
     "LSTM-coupled": recurrent("LSTM", 4, input_forget=1, clip=0.7),
-    "GRU": recurrent("GRU", 3, linear_before_reset=1, activations=["HardSigmoid", "Softsign"] * 2, activation_alpha=[0.3, 0.1], activation_beta=[0.4, 0.5]),
-    "MaxRoiPool": single("MaxRoiPool", [IMAGE, f32([[0, 1, 2, 9, 11], [0, 4, 4, 5, 20]])], pooled_shape=[2, 3], spatial_scale=0.5),
-    "AveragePool-uneven": single("AveragePool", [IMAGE], kernel_shape=[3, 3], pads=[1, 0, 0, 2], strides=[2, 2], ceil_mode=1, count_include_pad=1),
+    "GRU": recurrent(
+        "GRU",
+        3,
+        linear_before_reset=1,
+        activations=["HardSigmoid", "Softsign"] * 2,
+        activation_alpha=[0.3, 0.1],
+        activation_beta=[0.4, 0.5],
+    ),
+    "MaxRoiPool": single(
+        "MaxRoiPool", [IMAGE, f32([[0, 1, 2, 9, 11], [0, 4, 4, 5, 20]])], pooled_shape=[2, 3], spatial_scale=0.5
+    ),
+    "AveragePool-uneven": single(
+        "AveragePool", [IMAGE], kernel_shape=[3, 3], pads=[1, 0, 0, 2], strides=[2, 2], ceil_mode=1, count_include_pad=1
+    ),
     "Softmax-11": single("Softmax", [IMAGE], opset=11),
-    "Resize-10": (parse("g (float[1, 2, 7, 6] x) => (float[?, ?, ?, ?] y) { y = Resize(x, s) }", 10, s=f32([1, 1, 0.6, 1.5])), [IMAGE]),
+    "Resize-10": (
+        parse("g (float[1, 2, 7, 6] x) => (float[?, ?, ?, ?] y) { y = Resize(x, s) }", 10, s=f32([1, 1, 0.6, 1.5])),
+        [IMAGE],
+    ),
     "Einsum": single("Einsum", [X, randn(16, 3), randn(2, 3, 4)], equation="bij,jk,bkl->lb"),
     "Det": single("Det", [randn(2, 5, 5)]),
 }
@@ -136,7 +187,9 @@ def test_the_fused_layers_of_diffusion_models(backend):
     functional, t = torch.nn.functional, torch.from_numpy
     image, filters = randn(2, 3, 5, 16), randn(4, 3, 3, 16)
     total = t(image + randn(2, 16)[:, None, None] + ROW)
-    normalized = functional.silu(functional.group_norm(total.permute(0, 3, 1, 2), 4, t(ROW), t(-ROW))).permute(0, 2, 3, 1)
+    normalized = functional.silu(functional.group_norm(total.permute(0, 3, 1, 2), 4, t(ROW), t(-ROW))).permute(
+        0, 2, 3, 1
+    )
     first, second = t(X + ROW).chunk(2, -1)
     for (model, inputs), expected in [
         (ms("SkipGroupNorm", [image, ROW, -ROW, randn(2, 16), ROW], groups=4, activation=1), normalized),
@@ -144,7 +197,10 @@ def test_the_fused_layers_of_diffusion_models(backend):
         (ms("BiasSplitGelu", [X, ROW]), first * functional.gelu(second)),
         (ms("BiasAdd", [X, ROW, X]), t(X + ROW + X)),
         (ms("GemmFastGelu", [X, X[0].T, ROW[:5]]), functional.gelu(t(X @ X[0].T + ROW[:5]), approximate="tanh")),
-        (ms("NhwcConv", [image, filters]), functional.conv2d(t(image).permute(0, 3, 1, 2), t(filters).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)),
+        (
+            ms("NhwcConv", [image, filters]),
+            functional.conv2d(t(image).permute(0, 3, 1, 2), t(filters).permute(0, 3, 1, 2)).permute(0, 2, 3, 1),
+        ),
     ]:
         np.testing.assert_allclose(compile_on(backend, model)(*inputs), expected, 1e-4, 1e-4)
 
@@ -152,7 +208,9 @@ def test_the_fused_layers_of_diffusion_models(backend):
 def test_efficient_nms_keeps_the_best_of_each_class(backend):
     boxes = f32([[[0, 0, 4, 4], [0, 0, 4, 5], [10, 10, 12, 12]]])
     scores = f32([[[0.9, 0.1], [0.8, 0.7], [0.2, 0.6]]])
-    model, inputs = single("TRT.EfficientNMS_TRT", [boxes, scores], 4, score_threshold=0.3, iou_threshold=0.5, max_output_boxes=4)
+    model, inputs = single(
+        "TRT.EfficientNMS_TRT", [boxes, scores], 4, score_threshold=0.3, iou_threshold=0.5, max_output_boxes=4
+    )
     count, kept, best, classes = compile_on(backend, model)(*inputs)
     assert (count.tolist(), classes.tolist(), classes.dtype) == ([[3]], [[0, 1, 1, 0]], np.int32)
     np.testing.assert_array_equal(best, f32([[0.9, 0.7, 0.6, 0]]))
@@ -167,7 +225,8 @@ def test_narrow_weights_are_unpacked(type_name, backend):
 
 
 def test_random_draws_have_their_distributions_and_never_repeat(backend):
-    model = parse("""g (float[n] p, float[1, 3] logits) => (float[n] a, float[n] b, float[n] c, float[n] d, int32[1, 4000] e) {
+    model = parse("""g (float[n] p, float[1, 3] logits) =>
+        (float[n] a, float[n] b, float[n] c, float[n] d, int32[1, 4000] e) {
         a = RandomNormalLike<mean = 2.0, scale = 3.0>(p) b = RandomNormalLike<mean = 2.0, scale = 3.0>(p)
         c = RandomUniformLike<low = -1.0>(p) d = Bernoulli(p) e = Multinomial<sample_size = 4000>(logits) }""")
     engine, inputs = compile_on(backend, model), (np.full(4000, 0.25, np.float32), np.log(f32([[0.2, 0.3, 0.5]])))

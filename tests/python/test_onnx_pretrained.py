@@ -83,6 +83,8 @@ def test_kokoro(backend):
     del model.graph.output[1]
     for node in model.graph.node:
         node.input[:] = ["spectrum" if name == spectrum else name for name in node.input]
-    model.graph.input.append(onnx.helper.make_tensor_value_info("spectrum", onnx.TensorProto.FLOAT, [1, "frames", 11, 2]))
+    model.graph.input.append(
+        onnx.helper.make_tensor_value_info("spectrum", onnx.TensorProto.FLOAT, [1, "frames", 11, 2])
+    )
     actual = compile_on(backend, model).run(feed | {"spectrum": theirs})["waveform"]
     assert relative_error(actual, expected_waveform) < 1e-3

@@ -37,7 +37,9 @@ class NarrowEngine(StandaloneEngine):
 
     def _prepared(self, values: Sequence[Any]) -> list[Any]:
         bits = [
-            np.asarray(value).view(np.uint8) if _arrays.is_numpy(value) and value.dtype.name == self._narrow.get(name) else value
+            np.asarray(value).view(np.uint8)
+            if _arrays.is_numpy(value) and value.dtype.name == self._narrow.get(name)
+            else value
             for name, value in zip(self.input_names, values, strict=True)
         ]
         return super()._prepared(bits)
@@ -46,7 +48,9 @@ class NarrowEngine(StandaloneEngine):
         import ml_dtypes
 
         return [
-            result.view(getattr(ml_dtypes, self._narrow[name])) if name in self._narrow and _arrays.is_numpy(result) else result
+            result.view(getattr(ml_dtypes, self._narrow[name]))
+            if name in self._narrow and _arrays.is_numpy(result)
+            else result
             for name, result in zip(self.output_names, super()._run_any(values), strict=True)
         ]
 
@@ -95,7 +99,14 @@ def shapes_of(examples: Mapping[str, Any], dynamic_shapes: Any) -> _core.onnx.Sh
 
 
 def compile_onnx(
-    source: Any, inputs: Any, keywords: Mapping[str, Any] | None, dynamic_shapes: Any, backend: str, device: Any, calibration: Any = None, **options: Any
+    source: Any,
+    inputs: Any,
+    keywords: Mapping[str, Any] | None,
+    dynamic_shapes: Any,
+    backend: str,
+    device: Any,
+    calibration: Any = None,
+    **options: Any,
 ) -> StandaloneEngine:
     model = read(source)
     examples = _examples(model, inputs, keywords)

@@ -14,7 +14,12 @@ from tensorweld._standalone import StandaloneEngine
 from tensorweld.onnx import _compile
 
 _KEPT_ENGINES = 16
-_ONNX_SPELLINGS = {"float32": "float", "float64": "double", "float4_e2m1fn": "float4e2m1", "float8_e8m0fnu": "float8e8m0"}
+_ONNX_SPELLINGS = {
+    "float32": "float",
+    "float64": "double",
+    "float4_e2m1fn": "float4e2m1",
+    "float8_e8m0fnu": "float8e8m0",
+}
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
@@ -109,7 +114,9 @@ class InferenceSession:
     def get_providers(self) -> list[str]:
         return [_CPU] if self._options.device == "cpu" else [_CUDA, _CPU]
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None) -> list[Any]:
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+    ) -> list[Any]:
         """Gives the named outputs, or all of them."""
         if unknown := set(output_names or ()) - set(self._output_names):
             raise Error(f"the model has no output {sorted(unknown)}; it has {self._output_names}")

@@ -48,10 +48,6 @@ Value Call::with_ranks(size_t index, int least, int most) const {
                   x->rank() < least ? least : most, to_string(x->shape));
 }
 
-Value Call::scalar(size_t index) const {
-  return optional(index) != nullptr ? constraints.reshape(optional(index), {}) : nullptr;
-}
-
 Shape Call::sizes_of(Value x, int64_t least) const {
   if (std::optional<Shape> sizes = folder.sizes(x)) return *sizes;
   if (x->elements().value() > int64_t{2 * onnx::kLargestRank}) {

@@ -24,8 +24,9 @@ class Call {
   Formula wide(size_t index) const { return formula(index).widened(); }
   Value with_rank(size_t index, int rank) const { return with_ranks(index, rank, rank); }
   Value with_ranks(size_t index, int least, int most = onnx::kLargestRank) const;
-  /// An input of one element as a tensor of rank 0, or null.
-  Value scalar(size_t index) const;
+  /// An input of one element as a tensor of rank 0.
+  Value scalar(size_t index) const { return constraints.reshape((*this)[index], {}); }
+  Value optional_scalar(size_t index) const { return optional(index) != nullptr ? scalar(index) : nullptr; }
   /// Its elements as symbolic sizes. Those that depend on data are read during a call, and must be at least `least`.
   Shape sizes(size_t index, int64_t least = 0) const { return sizes_of((*this)[index], least); }
   Shape sizes_of(Value x, int64_t least = 0) const;

@@ -73,7 +73,7 @@ Results bit_shift(const Call& c) {
 
 Results clip(const Call& c) {
   const auto bound = [&](std::string_view name, size_t index) {
-    return c.has(name) ? c.b.scalar(c.real(name), c[0]->dtype) : c.scalar(index);
+    return c.has(name) ? c.b.scalar(c.real(name), c[0]->dtype) : c.optional_scalar(index);
   };
   return ops::clamp(c.b, c[0], bound("min", 1), bound("max", 2));
 }

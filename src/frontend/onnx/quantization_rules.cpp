@@ -189,12 +189,12 @@ Results gather_block_quantized(const Call& c) {
 
 /// Input `index`, by the scale and the zero point after it.
 Value dequantized(const Call& c, size_t index) {
-  return ops::dequantize(c.b, c[index], c.scalar(index + 1), c.scalar(index + 2));
+  return ops::dequantize(c.b, c[index], c.scalar(index + 1), c.optional_scalar(index + 2));
 }
 
 /// In the type of input 0, by the scale in input `index` and the zero point after it.
 Value quantized(const Call& c, Value x, size_t index) {
-  return ops::quantize(c.b, x, c.scalar(index), c.scalar(index + 1), c[0]->dtype, 8);
+  return ops::quantize(c.b, x, c.scalar(index), c.optional_scalar(index + 1), c[0]->dtype, 8);
 }
 
 template <Function kFunction>

@@ -3,6 +3,12 @@ project(tensorweld VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENSORWELD_TESTS "Build the C++ tests" OFF)
 option(TENSORWELD_PYTHON "Build the Python extension" ON)
+option(TENSORWELD_CUDA "Build the CUDA back end" ON)
+option(TENSORWELD_COMPILER "Build more than the slim runtime" ON)
+if(NOT TENSORWELD_COMPILER AND (TENSORWELD_PYTHON OR TENSORWELD_TESTS OR NOT TENSORWELD_CUDA))
+  message(FATAL_ERROR "TENSORWELD_COMPILER=OFF builds the slim runtime alone: it needs TENSORWELD_PYTHON=OFF, "
+                      "TENSORWELD_TESTS=OFF and TENSORWELD_CUDA=ON")
+endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -10,6 +16,15 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+# With CMAKE_UNITY_BUILD, a folder is one translation unit. So the private names of its files must differ.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+if(WIN32)
+  add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN _CRT_SECURE_NO_WARNINGS)
+endif()
+if(MSVC)
+  add_compile_options(/utf-8 /bigobj $<$<CXX_COMPILER_ID:MSVC>:/Zc:preprocessor>)
+endif()
 
 include(cmake/Dependencies.cmake)
 include(cmake/Components.cmake)

@@ -19,22 +19,40 @@ function(tensorweld_shared_library target exported)
   endif()
   string(REPLACE "_shared" "" file ${target})
   # The C++ interface may change with a minor version. The C one has TENSORWELD_ABI_VERSION.
-  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file} EXPORT_NAME ${exported} VERSION ${PROJECT_VERSION}
-    SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file} EXPORT_NAME ${exported} SOVERSION 1
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  if(WIN32)
+    # The same names from every compiler. With the prefix, the program `tensorweld` shares none with the library.
+    set_target_properties(${target} PROPERTIES PREFIX lib IMPORT_PREFIX lib IMPORT_SUFFIX .lib)
+  endif()
+  # A wheel has no links, so it would hold a second copy.
+  if(SKBUILD)
+    set(links LIBRARY NAMELINK_SKIP)
+  endif()
+  install(TARGETS ${target} EXPORT tensorweld ${links})
 endfunction()
 
 tensorweld_shared_library(tensorweld_runtime_shared runtime tensorweld_slim tensorweld_c_api tensorweld_engine)
-tensorweld_shared_library(tensorweld_shared tensorweld
-  tensorweld_library tensorweld_c_api tensorweld_webnn tensorweld_compiler tensorweld_engine)
+if(TENSORWELD_COMPILER)
+  tensorweld_shared_library(tensorweld_shared tensorweld
+    tensorweld_library tensorweld_c_api tensorweld_webnn tensorweld_compiler tensorweld_engine)
+endif()
 
-add_executable(tensorweld_program ${PROJECT_SOURCE_DIR}/src/cli/main/main.cpp)
-target_link_libraries(tensorweld_program PRIVATE tensorweld_cli)
-set_target_properties(tensorweld_program PROPERTIES OUTPUT_NAME tensorweld RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# In a wheel, the extension holds the command line.
+if(TENSORWELD_COMPILER AND NOT SKBUILD)
+  add_executable(tensorweld_program ${PROJECT_SOURCE_DIR}/src/cli/main/main.cpp)
+  target_link_libraries(tensorweld_program PRIVATE tensorweld_cli)
+  set_target_properties(tensorweld_program PROPERTIES OUTPUT_NAME tensorweld
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  if(WIN32)
+    # 8 MB as on Linux, where Windows gives 1.
+    target_link_options(tensorweld_program PRIVATE $<IF:$<BOOL:${MSVC}>,/STACK:8388608,-Wl$<COMMA>--stack$<COMMA>8388608>)
+  endif()
+  install(TARGETS tensorweld_program)
+endif()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tensorweld)
-install(TARGETS tensorweld_shared tensorweld_runtime_shared EXPORT tensorweld)
-install(TARGETS tensorweld_program)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
 install(EXPORT tensorweld NAMESPACE tensorweld:: FILE tensorweldConfig.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(tensorweldConfigVersion.cmake COMPATIBILITY SameMinorVersion)

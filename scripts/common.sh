@@ -5,6 +5,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 build_folder=build/release
+venv=.venv
 export PYTHONPATH="$PWD/python${PYTHONPATH:+:$PYTHONPATH}"
 
 # Installs those of the named Debian packages that are missing. Other systems must bring a compiler and Python.
@@ -17,17 +18,23 @@ install_system_packages() {
   ((${#missing[@]} > 0)) || return 0
   echo "Installing ${missing[*]}"
   ((EUID == 0)) || as_root=(sudo)
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+  # Scripts may run side by side, and apt does not wait for its turn.
+  {
+    flock 9
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+  } 9<scripts/common.sh
 }
 
-# Installs what a build needs, and one dependency group of pyproject.toml into .venv, which it activates.
+# Installs what a build needs, and one dependency group of pyproject.toml into $venv, which it activates.
 install_dependencies() {
-  install_system_packages g++ python3-dev python3-venv \
+  install_system_packages ccache g++ python3-dev python3-venv \
     libcli11-dev libeigen3-dev libfmt-dev libgmock-dev libgtest-dev libprotozero-dev libxxhash-dev nlohmann-json3-dev
-  [[ -x .venv/bin/pip ]] || python3 -m venv .venv
-  export PATH="$PWD/.venv/bin:$PATH"
-  echo "Installing the Python packages of the group '$1' into .venv"
+  [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+  # With this, a wheel's build reuses the objects of $build_folder.
+  if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD; fi
+  export PATH="$PWD/$venv/bin:$PATH"
+  echo "Installing the Python packages of the group '$1' into $venv"
   python3 -m pip install --quiet 'pip>=25.1'
   python3 -m pip install --quiet --no-compile --group "$1"
   # PyTorch's wheels bring NVRTC and the CUDA headers, without which the tests that compile cubins would be skipped.
@@ -38,7 +45,6 @@ install_dependencies() {
 
 # Builds the named targets. The Python extension lands in python/tensorweld.
 build() {
-  cmake -S . -B "$build_folder" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DTENSORWELD_TESTS=ON \
-    -DPython_EXECUTABLE="$(command -v python3)"
+  cmake --preset release --log-level=WARNING -DPython_EXECUTABLE="$(command -v python3)"
   cmake --build "$build_folder" --target "$@"
 }

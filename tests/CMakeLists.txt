@@ -21,7 +21,8 @@ target_link_libraries(webnn_example PRIVATE tensorweld_webnn)
 add_test(NAME webnn_example COMMAND webnn_example)
 set_tests_properties(webnn_example PROPERTIES PASS_REGULAR_EXPRESSION "14 0 32 0")
 
-if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+# The emulator compiles kernels for the machine that runs it.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux AND TENSORWELD_CUDA AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(emulator)
   tensorweld_test(deploy tensorweld_library tensorweld_emulated_gpu)
   tensorweld_test(runtime tensorweld_cuda tensorweld_emulated_gpu)

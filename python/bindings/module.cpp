@@ -3,7 +3,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "engine/engine_file.h"
 #include "runtime/cuda_device.h"
+#include "tensorweld/c_api.h"
 #include "tensorweld/engine.h"
 
 namespace tensorweld::python {
@@ -48,6 +50,9 @@ NB_MODULE(_core, module) {
   const nanobind::exception<Error> error(module, "Error");
   error.attr("__module__") = "tensorweld";
   error.attr("__doc__") = "The base of every error that tensorweld raises.";
+  module.attr("VERSION") = library_version();
+  module.attr("ABI_VERSION") = TENSORWELD_ABI_VERSION;
+  module.attr("FEATURES") = TW_FEATURES;
   module.attr("ALIGNMENT") = Engine::kAlignment;
   module.def("cuda_unavailable_reason", &cuda::unavailable_reason);
   python::bind_reports(module);

@@ -14,6 +14,12 @@ from tensorweld.onnx._compile import compile_onnx, is_onnx
 
 __all__ = ["Engine", "Error", "Profile", "Report", "accelerate", "compile", "load", "report"]
 
+__version__: str = _core.VERSION
+ABI_VERSION: int = _core.ABI_VERSION
+"""That of the C libraries in this package."""
+FEATURES: frozenset[str] = frozenset(_core.FEATURES.split())
+"""The native back ends that were built in, of "cpu", "cuda" and "onnxruntime"."""
+
 T = TypeVar("T")
 
 

@@ -2,12 +2,24 @@
 
 #include <cstdlib>
 
+#include "base/files.h"
+
 namespace tensorweld {
 
-std::optional<std::string> environment(const std::string& name) {
+std::optional<std::filesystem::path> environment_path(const std::string& name) {
+#ifdef _WIN32
+  // The narrow form is in a code page that lacks most scripts.
+  const wchar_t* value = _wgetenv(from_utf8(name).c_str());
+#else
   const char* value = std::getenv(name.c_str());
-  if (value == nullptr || *value == '\0') return std::nullopt;
+#endif
+  if (value == nullptr || *value == 0) return std::nullopt;
   return value;
+}
+
+std::optional<std::string> environment(const std::string& name) {
+  const auto value = environment_path(name);
+  return value ? std::optional(to_utf8(*value)) : std::nullopt;
 }
 
 void set_environment_default(const std::string& name, const std::string& value) {

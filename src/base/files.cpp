@@ -8,9 +8,58 @@
 #include "base/environment.h"
 #include "base/error.h"
 
+#ifdef _WIN32
+#include <windows.h>
+#endif
+
 namespace tensorweld {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+fs::path temporary_name_beside(const fs::path& path) {
+  std::random_device random;
+  return fs::path(path) += formatted(".{:08x}{:08x}.tmp", random(), random());
+}
+
+#ifdef _WIN32
+
+/// Windows does not replace a file that is mapped, as a loaded engine's is, but lets it be renamed.
+std::error_code replace_mapped_file(const fs::path& from, const fs::path& to) {
+  const fs::path old = temporary_name_beside(to);
+  std::error_code error, ignored;
+  fs::rename(to, old, error);
+  if (error) return error;
+  fs::rename(from, to, error);
+  if (error) {
+    fs::rename(old, to, ignored);
+  } else if (!DeleteFileW(old.c_str())) {
+    // It then goes with its last mapping.
+    CloseHandle(CreateFileW(old.c_str(), DELETE, FILE_SHARE_READ | FILE_SHARE_DELETE, nullptr, OPEN_EXISTING,
+                            FILE_FLAG_DELETE_ON_CLOSE, nullptr));
+  }
+  return error;
+}
+
+#endif
+
+std::error_code replace_file(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+#ifdef _WIN32
+  // A reader or a virus scanner holds a file for a moment.
+  std::error_code ignored;
+  for (DWORD milliseconds = 1; error && milliseconds < 1000 && !fs::is_directory(to, ignored); milliseconds *= 2) {
+    Sleep(milliseconds);
+    fs::rename(from, to, error);
+    if (error && !replace_mapped_file(from, to)) return {};
+  }
+#endif
+  return error;
+}
+
+}  // namespace
 
 std::string to_utf8(const fs::path& path) {
   const std::u8string text = path.u8string();
@@ -47,13 +96,12 @@ void write_pieces_atomically(const fs::path& path, const std::vector<std::span<c
   fs::create_directories(path.parent_path(), error);  // If it matters that this fails, so will the write.
 
   // A rename is atomic only within one file system, so the file is staged beside its destination.
-  std::random_device random;
-  const fs::path staged = fs::path(path) += formatted(".{:08x}{:08x}.tmp", random(), random());
+  const fs::path staged = temporary_name_beside(path);
   std::ofstream file(staged, std::ios::binary);
   for (const auto piece : pieces) file.write(reinterpret_cast<const char*>(piece.data()), std::ssize(piece));
   file.close();
   if (file) {
-    fs::rename(staged, path, error);
+    error = replace_file(staged, path);
     if (!error) return;
   } else {
     error.assign(errno, std::generic_category());
@@ -64,12 +112,12 @@ void write_pieces_atomically(const fs::path& path, const std::vector<std::span<c
 }
 
 std::optional<fs::path> cache_directory() {
-  if (const auto chosen = environment("TENSORWELD_CACHE_DIR")) return *chosen;
+  if (const auto chosen = environment_path("TENSORWELD_CACHE_DIR")) return *chosen;
 #ifdef _WIN32
-  if (const auto local = environment("LOCALAPPDATA")) return fs::path(*local) / "tensorweld" / "cache";
+  if (const auto local = environment_path("LOCALAPPDATA")) return *local / "tensorweld" / "cache";
 #else
-  if (const auto cache = environment("XDG_CACHE_HOME")) return fs::path(*cache) / "tensorweld";
-  if (const auto home = environment("HOME")) return fs::path(*home) / ".cache" / "tensorweld";
+  if (const auto cache = environment_path("XDG_CACHE_HOME")) return *cache / "tensorweld";
+  if (const auto home = environment_path("HOME")) return *home / ".cache" / "tensorweld";
 #endif
   return std::nullopt;
 }

@@ -43,7 +43,7 @@ Library::Library(std::filesystem::path path) : path_(std::move(path)) {
 #ifdef _WIN32
   // Neither choice searches the current folder, where anyone may have left a DLL.
   const DWORD beside = path_.has_parent_path() ? LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR : 0;
-  if (beside != 0) path_ = std::filesystem::absolute(path_);
+  if (beside != 0) path_ = std::filesystem::absolute(path_).make_preferred();
   handle_ = LoadLibraryExW(path_.c_str(), nullptr, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | beside);
   if (handle_ == nullptr) {
     const auto code = static_cast<int>(GetLastError());

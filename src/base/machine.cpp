@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 bool has_nvidia_card() {
   std::error_code error;
 #ifdef _WIN32
-  return fs::exists(fs::path(environment("SystemRoot").value_or("C:\\Windows")) / "System32" / "nvapi64.dll", error);
+  return fs::exists(environment_path("SystemRoot").value_or("C:\\Windows") / "System32" / "nvapi64.dll", error);
 #else
   if (fs::exists("/dev/nvidiactl", error) || fs::exists("/usr/lib/wsl/lib/libcuda.so.1", error)) return true;
   const auto first_word = [](const fs::path& file) {

@@ -27,6 +27,10 @@ struct Installation {
   std::string problem;
 
   Installation() {
+#ifdef TW_WITHOUT_CUDA
+    problem = "this tensorweld was built without its CUDA back end (TENSORWELD_CUDA=OFF)";
+    return;
+#endif
     try {
       open();
     } catch (const UserError& error) {

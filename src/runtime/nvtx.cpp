@@ -45,7 +45,7 @@ const void* get_export_table(uint32_t id) {
 }
 
 bool attach_profiler() {
-  const std::optional<std::string> path = environment("NVTX_INJECTION64_PATH");
+  const auto path = environment_path("NVTX_INJECTION64_PATH");
   if (!path) return false;
   try {
     int (*initialize)(const void* (*)(uint32_t)) = nullptr;

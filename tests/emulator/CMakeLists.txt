@@ -1,4 +1,5 @@
 # Stand-ins for the CUDA driver and NVRTC, laid out like a toolkit in this folder of the build. README.md has more.
+set(CMAKE_UNITY_BUILD OFF)
 add_library(emulator_support STATIC support.cpp)
 target_include_directories(emulator_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(emulator_support PUBLIC tensorweld_base)

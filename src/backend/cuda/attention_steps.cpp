@@ -212,7 +212,7 @@ void add_plain_attention(PlanBuilder& plan, const Group& group) {
   problem.constant("kHasMask", mask != nullptr);
   problem.add(mask != nullptr ? Reader(kernel, mask, mask->shape, 1).to_struct("Mask") : "struct Mask {};");
   kernel.include("plain_attention");
-  Launch launch{blocks(rows), kWarps * kWarp, plain_attention_shared_bytes(*attention, kWarps * rows)};
+  Geometry launch{blocks(rows), kWarps * kWarp, plain_attention_shared_bytes(*attention, kWarps * rows)};
   launch.resident_blocks = attention->dim(3).value() <= 64 ? 2 : 1;
   kernel.finish("attention_plain", kernel.run("PlainAttention", problem), launch,
                 formatted("{} on {} keys, {}x64 tiles", to_string(attention->shape), attention->inputs[1]->dim(2),
@@ -259,7 +259,7 @@ void add_decode_attention(PlanBuilder& plan, const Group& group) {
 
   kernel.include("decode_attention");
   const int slots = t.threads / kWarp * t.cluster * (size / 4 + 1);
-  Launch launch{heads * t.cluster, t.threads, 16 + 16 * slots, t.cluster};
+  Geometry launch{heads * t.cluster, t.threads, 16 + 16 * slots, t.cluster};
   kernel.finish("attention_decode", kernel.run("DecodeAttention", problem), launch,
                 formatted("{} on {} keys, {} blocks of {} threads hold {} each", to_string(attention->shape),
                           keys->dim(2), t.cluster, t.threads, t.held));

@@ -202,7 +202,7 @@ int threads_of(const PlanBuilder& plan, const Job& job) {
 
 void add_jobs(PlanBuilder& plan, std::span<const Job> jobs) {
   KernelWriter kernel(plan);
-  Launch launch{0, threads_of(plan, jobs[0])};
+  Geometry launch{0, threads_of(plan, jobs[0])};
   std::string body;
   bool reduces = false;
   for (const Job& job : jobs) {

@@ -114,7 +114,8 @@ void KernelWriter::describe(const Group& group) {
   if (layers_.empty()) add(layers_, group.root->layer);
 }
 
-void KernelWriter::finish(std::string_view name, std::string_view body, const Launch& launch, std::string_view tiling) {
+void KernelWriter::finish(std::string_view name, std::string_view body, const Geometry& launch,
+                          std::string_view tiling) {
   std::string members;
   std::vector<std::string> declarations;
   std::vector<std::string> initialisers;

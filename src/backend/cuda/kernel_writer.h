@@ -36,7 +36,7 @@ class Problem {
   std::string members_;
 };
 
-struct Launch {
+struct Geometry {
   Size blocks;
   int threads;
   int shared_bytes = 0;
@@ -79,7 +79,7 @@ class KernelWriter {
   void describe(const Group& group);
 
   /// `body` has the arguments as `arguments`.
-  void finish(std::string_view name, std::string_view body, const Launch& launch, std::string_view tiling = {});
+  void finish(std::string_view name, std::string_view body, const Geometry& launch, std::string_view tiling = {});
 
  private:
   struct Parameter {

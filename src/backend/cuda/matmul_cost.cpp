@@ -16,9 +16,9 @@ constexpr double kExchangeBandwidth = 9;
 constexpr double kSharingCycles = 700;
 constexpr double kCyclesPerResult = 8.6;
 
-class Estimate {
+class TilingCost {
  public:
-  Estimate(const MatmulTiling& t, const MatmulProblem& problem, const Target& target)
+  TilingCost(const MatmulTiling& t, const MatmulProblem& problem, const Target& target)
       : t_(t),
         problem_(problem),
         target_(target),
@@ -124,7 +124,7 @@ class Estimate {
 }  // namespace
 
 double estimate_cycles(const MatmulTiling& tiling, const MatmulProblem& problem, const Target& target) {
-  return Estimate(tiling, problem, target).cycles();
+  return TilingCost(tiling, problem, target).cycles();
 }
 
 }  // namespace tensorweld::cuda

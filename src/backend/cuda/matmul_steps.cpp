@@ -250,7 +250,7 @@ void add_plain_matmul(PlanBuilder& plan, const Group& group) {
                   .to_struct("Right"));
   problem.add(Epilogue(kernel, group, width).to_struct());
   kernel.include("plain_matmul");
-  Launch launch{blocks(tile), 256, 4 * 16 * (tile + 4) * byte_size(sum)};
+  Geometry launch{blocks(tile), 256, 4 * 16 * (tile + 4) * byte_size(sum)};
   launch.resident_blocks = 2;
   kernel.finish("matmul_plain", kernel.run("PlainMatmul", problem), launch,
                 formatted("{0}x{1}x{2}, {3}x{3} tiles", shape.batch * shape.rows, shape.columns, shape.depth, tile));

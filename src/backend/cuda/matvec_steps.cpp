@@ -108,7 +108,7 @@ void add_matvec(PlanBuilder& plan, const Group& group) {
 
   kernel.include("matvec");
   const int totals = t.threads() / std::min(t.lanes, kWarp) * static_cast<int>(rows) * (t.columns + 2);
-  Launch launch{divide_up(shape.columns.value(), int64_t{t.groups} * t.columns), t.threads(), totals * 4};
+  Geometry launch{divide_up(shape.columns.value(), int64_t{t.groups} * t.columns), t.threads(), totals * 4};
   launch.resident_blocks = 2;
   kernel.finish("matvec", formatted("  const {} p{{arguments}};\n  Matvec(p).run();\n", kernel.add_problem(problem)),
                 launch,

@@ -50,7 +50,7 @@ Search& search() {
 std::vector<fs::path> candidates(int major, std::span<const fs::path> roots) {
   std::vector<fs::path> installations;
   for (const char* variable : {"CUDA_PATH", "CUDA_HOME"}) {
-    if (const auto folder = environment(variable)) installations.emplace_back(*folder);
+    if (const auto folder = environment_path(variable)) installations.push_back(*folder);
   }
   for (const fs::path& root : roots) {
     installations.push_back(root / "nvidia" / (major == 12 ? "cuda_nvrtc" : formatted("cu{}", major)));
@@ -58,7 +58,9 @@ std::vector<fs::path> candidates(int major, std::span<const fs::path> roots) {
   if (!kIsWindows) installations.emplace_back("/usr/local/cuda");
 
   const std::string name = kIsWindows ? formatted("nvrtc64_{}0_0.dll", major) : formatted("libnvrtc.so.{}", major);
-  const auto folders = kIsWindows ? std::vector{"bin", "bin/x64", "bin/x86_64"} : std::vector{"lib", "lib64"};
+  // A toolkit for Windows may hold both architectures, of which the other fails to open.
+  const auto folders =
+      kIsWindows ? std::vector{"bin", "bin/x64", "bin/x86_64", "bin/arm64"} : std::vector{"lib", "lib64"};
   std::vector<fs::path> paths;
   for (const fs::path& installation : installations) {
     for (const char* folder : folders) {

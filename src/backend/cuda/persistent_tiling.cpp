@@ -7,12 +7,12 @@
 namespace tensorweld::cuda {
 namespace {
 
-constexpr int kBookkeepingRegisters = 32;
+constexpr int kTeamBookkeepingRegisters = 32;
 constexpr int kMostStages = 12;
 constexpr int kBand = 8;
 
 constexpr double kStart = 2600;
-constexpr double kLoadLatency = 1100;
+constexpr double kBusyLoadLatency = 1100;
 constexpr double kL2Bandwidth = 44;
 
 bool fit_registers(MatmulTiling& t, const MatmulProblem& problem) {
@@ -23,7 +23,7 @@ bool fit_registers(MatmulTiling& t, const MatmulProblem& problem) {
   t.team_registers = (register_limit(t.threads, 1) * (groups + 1) - t.feed_registers) / groups / 8 * 8;
   const int rows = 2 * t.row_blocks;
   const int moments = rows * static_cast<int>(divide_up(problem.moment_parts, 8)) * 4;
-  const int spare = t.team_registers - kBookkeepingRegisters - t.row_blocks * t.columns / 2;
+  const int spare = t.team_registers - kTeamBookkeepingRegisters - t.row_blocks * t.columns / 2;
   const int spare_in_loop = spare - moments - t.row_blocks * problem.product_registers(t.columns, t.chunk);
   const int per_run = problem.run_registers(rows, t.run);
   const int spare_at_end = spare - (problem.moment_parts > 0 ? 2 * rows : 0) - (problem.writes_moments ? 3 * rows : 0);
@@ -56,7 +56,7 @@ double estimate_cycles(const MatmulTiling& t, const MatmulProblem& problem) {
   }
   const double weights = t.weights_are_resident ? 0 : t.columns * problem.terms / static_cast<double>(t.cluster);
   const double bytes = t.rounds * 2.0 * t.chunk * (t.rows() + weights);
-  const double fetching = std::max(bytes / kL2Bandwidth, kLoadLatency * t.rounds / (t.stages - 1));
+  const double fetching = std::max(bytes / kL2Bandwidth, kBusyLoadLatency * t.rounds / (t.stages - 1));
   const double products = std::max(arithmetic, fetching) + 0.1 * std::min(arithmetic, fetching);
 
   const double results = t.row_blocks * t.columns / 2.0;
@@ -64,7 +64,7 @@ double estimate_cycles(const MatmulTiling& t, const MatmulProblem& problem) {
       t.row_groups * (results * problem.result_instructions + 1.5 * t.columns / 4 * problem.column_registers);
   const double waits = problem.output_registers > 0 ? 1.0 : 0.2;
   const double epilogue = 600 + issue + 0.9 * results * problem.result_instructions +
-                          waits * kLoadLatency * (t.runs() - t.early_runs) / t.runs_ahead;
+                          waits * kBusyLoadLatency * (t.runs() - t.early_runs) / t.runs_ahead;
   const double each = std::max({products, (products + epilogue) / t.teams, 1.1 * issue});
   const double memory = problem.memory_bytes / kMemoryBandwidth / t.most_blocks;
   const double all = (tiles - 1) * each + products + epilogue;

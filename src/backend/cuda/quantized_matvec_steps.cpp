@@ -130,7 +130,7 @@ void add_quantized_matvec(PlanBuilder& plan, const Group& group) {
   problem.add(gain.to_struct("Gain"));
 
   kernel.include("quantized_matvec");
-  Launch launch{ceil_div(shape.rows, rows) * divide_up(work.tiles, t.tiles), t.threads(), t.shared_bytes};
+  Geometry launch{ceil_div(shape.rows, rows) * divide_up(work.tiles, t.tiles), t.threads(), t.shared_bytes};
   launch.resident_blocks = t.resident_blocks;
   kernel.finish("matvec_quantized",
                 formatted("  const {} p{{arguments}};\n  QuantizedMatvec(p).run();\n", kernel.add_problem(problem)),

@@ -30,7 +30,7 @@ std::vector<fs::path> candidates() {
       if (to_utf8(entry->path().filename()).starts_with(name)) paths.push_back(entry->path());
     }
   };
-  if (const auto chosen = environment("ORT_DYLIB_PATH")) {
+  if (const auto chosen = environment_path("ORT_DYLIB_PATH")) {
     add_from(*chosen);
     return paths.empty() ? std::vector<fs::path>{*chosen} : paths;
   }

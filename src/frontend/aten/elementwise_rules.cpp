@@ -161,7 +161,7 @@ Value dropout(Call& c) {
   return c.self();
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kElementwiseRules[] = {
     {"add.Tensor add.Scalar", arithmetic<Add>},
     {"sub.Tensor sub.Scalar subtract.Tensor subtract.Scalar", arithmetic<Sub>},
     {"rsub.Tensor rsub.Scalar",
@@ -273,6 +273,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> elementwise_rules() { return kRules; }
+std::span<const Rule> elementwise_rules() { return kElementwiseRules; }
 
 }  // namespace tensorweld::aten

@@ -158,7 +158,7 @@ Value resize(Call& c) {
   return as_result(c, c.b.cast(x, c.dtype()));
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kImageRules[] = {
     {"conv1d conv2d conv3d convolution _convolution", [](Call& c) { return convolution(c, c.flag("transposed")); }},
     {"conv1d.padding conv2d.padding conv3d.padding", [](Call& c) { return convolution(c, false, with_named_padding); }},
     {"conv_transpose1d conv_transpose2d.input conv_transpose3d.input", [](Call& c) { return convolution(c, true); }},
@@ -192,6 +192,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> image_rules() { return kRules; }
+std::span<const Rule> image_rules() { return kImageRules; }
 
 }  // namespace tensorweld::aten

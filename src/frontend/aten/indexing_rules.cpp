@@ -207,7 +207,7 @@ Values embedding_bag(Call& c) {
   return {(c.integer("mode") == kMean ? sums / counts.at_least(1) : sums).to(c.dtype())};
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kIndexingRules[] = {
     {"embedding", [](Call& c) { return c.b.gather(c.tensor("weight"), 0, {c.tensor("indices")}, kChecked); }},
     {"embedding_bag embedding_bag.padding_idx", embedding_bag<true>},
     {"_embedding_bag _embedding_bag_forward_only", embedding_bag<false>},
@@ -228,6 +228,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> indexing_rules() { return kRules; }
+std::span<const Rule> indexing_rules() { return kIndexingRules; }
 
 }  // namespace tensorweld::aten

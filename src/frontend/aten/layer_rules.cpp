@@ -78,7 +78,7 @@ Values first_of_several(Call& c) {
   return {kTranslate(c)};
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kLayerRules[] = {
     {"linear", [](Call& c) { return ops::linear(c.b, c.self(), c.tensor("weight"), c.tensor("bias")); }},
     {"matmul linalg_matmul mm bmm mv dot", [](Call& c) { return ops::matmul(c.b, c.self(), c.tensor(1)); }},
     {"addmm addmv baddbmm", add_product},
@@ -104,6 +104,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> layer_rules() { return kRules; }
+std::span<const Rule> layer_rules() { return kLayerRules; }
 
 }  // namespace tensorweld::aten

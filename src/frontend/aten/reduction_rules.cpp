@@ -8,8 +8,6 @@
 namespace tensorweld::aten {
 namespace {
 
-using enum Reduction;
-
 /// Naming no axis means all of them.
 std::vector<int> reduced_axes(Call& c) {
   const std::vector<int> axes = c.axes("dim");
@@ -75,7 +73,8 @@ Values sorted(Call& c, bool descending) {
   Value x = lines(c, c.self()->dtype);
   const int axis = line_axis(c);
   const Size count = c.shape().empty() ? 1 : c.shape()[axis];
-  Value indices = count == 1 && descending ? ops::arg_extreme(c.b, Max, x, axis) : c.b.sort(x, axis, descending, count);
+  Value indices =
+      count == 1 && descending ? ops::arg_extreme(c.b, Reduction::Max, x, axis) : c.b.sort(x, axis, descending, count);
   return {c.b.reshape(ops::gather_elements(c.b, x, axis, indices, OutOfRange::Clamp), c.shape()),
           c.b.reshape(indices, c.shape())};
 }
@@ -95,8 +94,8 @@ Value histogram(Call& c) {
   ops::Formula high = c.formula("max", x->dtype);
   if (c.number("min") == c.number("max")) {
     // Then the data give the range, which grows by one on each side if it is empty.
-    low = {c.b, c.b.reduce(Min, x, {0})};
-    high = {c.b, c.b.reduce(Max, x, {0})};
+    low = {c.b, c.b.reduce(Reduction::Min, x, {0})};
+    high = {c.b, c.b.reduce(Reduction::Max, x, {0})};
     const ops::Formula margin = low.equals(high).to(x->dtype);
     low = low - margin;
     high = high + margin;
@@ -111,7 +110,7 @@ Value histogram(Call& c) {
   const ops::Formula bin =
       rounded(rounded(rounded(x - low) * bins) / rounded(high - low)).where(inside, 0).to(DType::Int64);
   return finish(c, c.b.scatter(c.b.full(c.shape(), false, DType::Int64), 0, {bin}, inside.to(DType::Int64),
-                               OutOfRange::Clamp, Sum));
+                               OutOfRange::Clamp, Reduction::Sum));
 }
 
 /// The distances above the diagonal, row by row.
@@ -125,13 +124,13 @@ Value pairwise_distances(Call& c) {
   return c.b.gather(ops::distances(c.b, c.self(), c.self(), c.number("p")), 0, {first, second}, OutOfRange::Clamp);
 }
 
-constexpr Rule kRules[] = {
-    {"sum sum.dim_IntList", reduce<Sum>},
-    {"prod prod.dim_int", reduce<Product>},
-    {"amax max", reduce<Max>},
-    {"amin min", reduce<Min>},
-    {"any any.dim any.dims", quantify<Max>},
-    {"all all.dim all.dims", quantify<Min>},
+constexpr Rule kReductionRules[] = {
+    {"sum sum.dim_IntList", reduce<Reduction::Sum>},
+    {"prod prod.dim_int", reduce<Reduction::Product>},
+    {"amax max", reduce<Reduction::Max>},
+    {"amin min", reduce<Reduction::Min>},
+    {"any any.dim any.dims", quantify<Reduction::Max>},
+    {"all all.dim all.dims", quantify<Reduction::Min>},
     {"mean mean.dim", mean},
     {"var var.dim var.correction", spread<false>},
     {"std std.dim std.correction", spread<true>},
@@ -150,12 +149,12 @@ constexpr Rule kRules[] = {
     {"bucketize.Tensor bucketize.Scalar", [](Call& c) { return insertion_points(c, "boundaries"); }},
     // The order of the bounds makes no difference to a count, so `sorter` is not needed.
     {"searchsorted.Tensor searchsorted.Scalar", [](Call& c) { return insertion_points(c, "sorted_sequence"); }},
-    {"argmax", arg_extreme<Max>},
-    {"argmin", arg_extreme<Min>},
-    {"max.dim", extreme_and_index<Max>},
-    {"min.dim", extreme_and_index<Min>},
-    {"cumsum", cumulative<Sum>},
-    {"cumprod", cumulative<Product>},
+    {"argmax", arg_extreme<Reduction::Max>},
+    {"argmin", arg_extreme<Reduction::Min>},
+    {"max.dim", extreme_and_index<Reduction::Max>},
+    {"min.dim", extreme_and_index<Reduction::Min>},
+    {"cumsum", cumulative<Reduction::Sum>},
+    {"cumprod", cumulative<Reduction::Product>},
     {"sort sort.stable", [](Call& c) { return sorted(c, c.flag("descending")); }},
     {"argsort argsort.stable", [](Call& c) { return sorted(c, c.flag("descending"))[1]; }},
     {"topk", [](Call& c) { return sorted(c, c.flag("largest")); }},
@@ -166,6 +165,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> reduction_rules() { return kRules; }
+std::span<const Rule> reduction_rules() { return kReductionRules; }
 
 }  // namespace tensorweld::aten

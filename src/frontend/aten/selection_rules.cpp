@@ -99,7 +99,7 @@ Values custom_kernel(Call& c) {
   return c.b.custom(std::move(custom), c.tensors("tensors"));
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kSelectionRules[] = {
     {"nonzero argwhere", [](Call& c) { return ops::nonzero(c.b, c.self()); }},
     {"nonzero_numpy where",
      [](Call& c) { return ops::nonzero_coordinates(c.b, c.self()->rank() == 0 ? flat(c, c.self()) : c.self()); }},
@@ -117,6 +117,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> selection_rules() { return kRules; }
+std::span<const Rule> selection_rules() { return kSelectionRules; }
 
 }  // namespace tensorweld::aten

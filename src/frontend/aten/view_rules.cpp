@@ -208,7 +208,7 @@ Value shuffle_pixels(Call& c, bool spread) {
   return c.b.reshape(c.b.transpose(blocks, spread ? order : ops::inverse_order(order)), c.shape());
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kViewRules[] = {
     {"zeros zeros_like new_zeros zero empty.memory_format empty_like new_empty empty_strided new_empty_strided "
      "empty_permuted",
      [](Call& c) { return c.b.full(c.shape(), false, c.dtype()); }},
@@ -272,6 +272,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> view_rules() { return kRules; }
+std::span<const Rule> view_rules() { return kViewRules; }
 
 }  // namespace tensorweld::aten

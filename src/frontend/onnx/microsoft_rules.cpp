@@ -114,7 +114,7 @@ Value rotated(const Call& c, Value x, Value places, size_t first_table, bool int
   return rotate(c, x, angles(first_table), angles(first_table + 1), interleaved);
 }
 
-Results rotary_embedding(const Call& c) {
+Results contributed_rotary_embedding(const Call& c) {
   refuse(c, {}, {"is_packed_batching"});
   const bool is_packed = c.with_ranks(0, 3, 4)->rank() == 3;
   Value x = c[0];
@@ -180,7 +180,7 @@ Results attend_packed(const Call& c, Value projected, Value mask, Value past, Va
   return results;
 }
 
-Results attention(const Call& c) {
+Results contributed_attention(const Call& c) {
   return attend_packed(c, plus(c, multiply(c, c.with_rank(0, 3), c[1]), 2), c.optional(3), c.optional(4),
                        c.optional(5));
 }
@@ -285,8 +285,8 @@ Rules microsoft_rules() {
       {"com.microsoft.SkipLayerNormalization", skip_layer_normalization<true>},
       {"com.microsoft.SkipSimplifiedLayerNormalization", skip_layer_normalization<false>},
       {"com.microsoft.EmbedLayerNormalization", embed_layer_normalization},
-      {"com.microsoft.RotaryEmbedding", rotary_embedding},
-      {"com.microsoft.Attention", attention},
+      {"com.microsoft.RotaryEmbedding", contributed_rotary_embedding},
+      {"com.microsoft.Attention", contributed_attention},
       {"com.microsoft.QAttention", quantized_attention},
       {"com.microsoft.MultiHeadAttention", multi_head_attention},
       {"com.microsoft.GroupQueryAttention", group_query_attention},

@@ -15,9 +15,7 @@ using ops::Formula;
 constexpr Types kTruth = set_of(Type::UInt8);
 constexpr Types kQuantized = kPacked | set_of(Type::Int8, Type::UInt8, Type::Int32, Type::UInt32);
 
-const Limits kOfFloat = single_input(kFloats);
 const Limits kOfSigned = single_input(kSigned);
-const Limits kOfAny = single_input(kAny);
 const Limits kArithmetic{{{"a", kAny}, {"b"}}, {{"output"}}};
 const Limits kComparison{{{"a", kAny}, {"b"}}, {{"output", kTruth}}};
 const Limits kLogic{{{"a", kTruth}, {"b"}}, {{"output"}}};
@@ -108,7 +106,7 @@ Value quantize(Call& c) {
   return ops::quantize(c.b, c.input(), c.operand("scale"), zero_point(c), dtype_of(type), bits);
 }
 
-const Rule kRules[] = {
+const Rule kElementwiseRules[] = {
     {"add", kArithmetic, binary<Add>},
     {"sub", kArithmetic, binary<Sub>},
     {"mul", kArithmetic, binary<Mul>},
@@ -172,6 +170,6 @@ const Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> elementwise_rules() { return kRules; }
+std::span<const Rule> elementwise_rules() { return kElementwiseRules; }
 
 }  // namespace tensorweld::webnn

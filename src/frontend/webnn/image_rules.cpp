@@ -10,8 +10,8 @@ namespace {
 
 using Layout = std::string_view;
 
-const Limits kOfFloat = single_input(kFloats, 4, 4);
-const Limits kOfAny = single_input(kAny, 4, 4);
+const Limits kOfFloatImage = single_input(kFloats, 4, 4);
+const Limits kOfAnyImage = single_input(kAny, 4, 4);
 const Limits kResample = single_input(kFloats | set_of(Type::Int8, Type::UInt8), 4, 4);
 const Limits kConvolution{{{"input", kFloats, 4, 4}, {"filter", kSame, 4, 4}, {"bias", kSame, 1, 1, kOptional}},
                           {{"output", kSame, 4, 4}}};
@@ -173,18 +173,18 @@ Value resample2d(Call& c) {
   return x.to(c.input()->dtype);
 }
 
-const Rule kRules[] = {
+const Rule kImageRules[] = {
     {"conv2d", kConvolution, conv2d},
     {"convTranspose2d", kConvolution, conv_transpose2d},
-    {"averagePool2d", kOfFloat, average_pool2d},
-    {"l2Pool2d", kOfFloat, l2_pool2d},
-    {"maxPool2d", kOfAny, max_pool2d},
+    {"averagePool2d", kOfFloatImage, average_pool2d},
+    {"l2Pool2d", kOfFloatImage, l2_pool2d},
+    {"maxPool2d", kOfAnyImage, max_pool2d},
     {"instanceNormalization", kInstanceNorm, instance_normalization},
     {"resample2d", kResample, resample2d},
 };
 
 }  // namespace
 
-std::span<const Rule> image_rules() { return kRules; }
+std::span<const Rule> image_rules() { return kImageRules; }
 
 }  // namespace tensorweld::webnn

@@ -14,9 +14,7 @@ using Axes = std::vector<int>;
 
 constexpr Types kPositions = set_of(Type::Int32, Type::Int64);
 
-const Limits kOfFloat = single_input(kFloats);
 const Limits kOfSummable = single_input(kSummable);
-const Limits kOfAny = single_input(kAny);
 const Limits kSoftmax = single_input(kFloats, 1);
 const Limits kCumulative = single_input(kSummable, 1);
 const Limits kArgExtreme{{{"input", kAny, 1}}, {{"output", kPositions}}};
@@ -125,7 +123,7 @@ Value layer_normalization(Call& c) {
   return c.b.transpose(normalized, ops::inverse_order(order));
 }
 
-const Rule kRules[] = {
+const Rule kLayerRules[] = {
     {"reduceL1", kOfSummable, reduction<norm<1>>},
     {"reduceL2", kOfFloat, reduction<norm<2>>},
     {"reduceLogSum", kOfFloat, reduction<log_sum>},
@@ -148,6 +146,6 @@ const Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> layer_rules() { return kRules; }
+std::span<const Rule> layer_rules() { return kLayerRules; }
 
 }  // namespace tensorweld::webnn

@@ -12,7 +12,6 @@ namespace {
 /// The specification's bound on the tensors that are joined or split.
 constexpr int64_t kMaxParts = 8192;
 
-const Limits kOfAny = single_input(kAny);
 const Limits kTriangular = single_input(kAny, 2);
 const Limits kConcat{{{"inputs", kAny, 1}}, {{"output", kSame, 1}}};
 const Limits kSplit{{{"input", kAny, 1}}, {{"outputs", kSame, 1}}};
@@ -200,7 +199,7 @@ Value shape(Call& c) {
   return c.b.concat(sizes, 0);
 }
 
-const Rule kRules[] = {
+const Rule kMovementRules[] = {
     {"concat", kConcat, concat},
     {"expand", kOfAny, [](Call& c) { return c.b.broadcast(c.input(), c.shape("newShape")); }},
     {"gather", kGather, gather},
@@ -224,6 +223,6 @@ const Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> movement_rules() { return kRules; }
+std::span<const Rule> movement_rules() { return kMovementRules; }
 
 }  // namespace tensorweld::webnn

@@ -125,7 +125,7 @@ std::vector<Value> sequence(Call& c) {
   return results;
 }
 
-const Rule kRules[] = {
+const Rule kRecurrentRules[] = {
     {"gru", kGru, sequence<Kind::Gru>},
     {"gruCell", kGruCell, step<Kind::Gru>},
     {"lstm", kLstm, sequence<Kind::Lstm>},
@@ -134,6 +134,6 @@ const Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> recurrent_rules() { return kRules; }
+std::span<const Rule> recurrent_rules() { return kRecurrentRules; }
 
 }  // namespace tensorweld::webnn

@@ -25,6 +25,8 @@ struct Limits {
 
 /// One operand called "input" and one result, with the same limits.
 Limits single_input(Types types, int min_rank = 0, int max_rank = kMaxRank);
+inline const Limits kOfFloat = single_input(kFloats);
+inline const Limits kOfAny = single_input(kAny);
 
 struct Rule {
   Rule(std::string_view name, const Limits& limits, Value (*one)(Call&)) : name(name), limits(&limits), one(one) {}

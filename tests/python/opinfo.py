@@ -46,6 +46,8 @@ SEED = 42
 
 
 def is_covered(node):
+    if isinstance(node.meta.get("val"), torch.SymInt | torch.SymBool):  # Arithmetic on sizes.
+        return True
     name = operator_name(node.target)
     return _core.is_supported(name) or name in ALSO_COVERED or torch.Tag.core in getattr(node.target, "tags", ())
 

@@ -146,3 +146,13 @@ def test_a_buffer_that_is_assigned_anew(backend):
             return x * self.count
 
     check(Counter(), [torch.randn(3)], backend, others=[[torch.randn(3)]])
+
+
+@pytest.mark.parametrize("norm", [torch.nn.BatchNorm1d, torch.nn.InstanceNorm1d])
+def test_a_norm_in_training_mode_updates_its_statistics(norm, backend):
+    class Training(norm):
+        def train(self, mode=True):
+            return self
+
+    others = [[torch.randn(4, 3, 5) * 3 + 1]]
+    check(Training(3, affine=True, track_running_stats=True), [torch.randn(4, 3, 5)], backend, others=others)

@@ -21,7 +21,7 @@ class DataSizes(Sizes):
     def __init__(self, ranges: Mapping[Any, Any], inputs: Sequence[Any]) -> None:
         super().__init__(ranges, inputs)
         self._traced_ranges: Mapping[Any, Any] = {}
-        self._may_be_few: set[Any] = set()
+        self._forgotten: dict[Any, list[Any]] = {}  # What PyTorch asserts of the ranges that do not hold.
 
     def convert(self, size: int | torch.SymInt | torch.SymBool) -> Size:
         """A truth value is 0 or 1."""
@@ -30,13 +30,15 @@ class DataSizes(Sizes):
         self._traced_ranges = size.node.shape_env.var_to_range
         return self._truth(size.node.expr) if isinstance(size, torch.SymBool) else super().convert(size)
 
-    def allow_few(self, size: torch.SymInt) -> None:
-        """Lets a size be 0 or 1, although its operator has told PyTorch otherwise."""
-        self._may_be_few.add(size.node.expr)
+    def forget_range(self, size: int | torch.SymInt) -> None:
+        """Lets a size be anything from 0 up, although its operator has told PyTorch otherwise."""
+        if isinstance(size, torch.SymInt) and (symbol := size.node.expr).is_Symbol and symbol not in self._symbols:
+            bounds = self._ranges.get(symbol) or size.node.shape_env.var_to_range[symbol]
+            self._forgotten[symbol] = [symbol >= bounds.lower, symbol <= bounds.upper]
 
     def must_check(self, value: Any) -> bool:
         """Whether it is a truth value about integers, some of which depend on data."""
-        if isinstance(value, torch.SymBool) and value.node.expr in [size >= 2 for size in self._may_be_few]:
+        if isinstance(value, torch.SymBool) and any(value.node.expr in facts for facts in self._forgotten.values()):
             return False
         symbols = value.node.expr.free_symbols if isinstance(value, torch.SymBool) else set()
         return all(symbol.is_integer for symbol in symbols) and not symbols <= self._symbols.keys()
@@ -57,6 +59,6 @@ class DataSizes(Sizes):
         if bounds is None:
             return super()._expression(expression)
         least, most = int(max(bounds.lower, -_FARTHEST)), int(min(bounds.upper, _FARTHEST))
-        if expression in self._may_be_few:
-            least = 0
+        if expression in self._forgotten:
+            least, most = 0, _FARTHEST
         return Size.symbol(str(expression), least, most, min(max(_TYPICAL_COUNT, least), most))

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from tensorweld import _core
 from tensorweld._pytorch.data_sizes import DataSizes
-from tensorweld._pytorch.refusals import Refusal, is_check, layer_name, mistyped_results, operator_name
+from tensorweld._pytorch.refusals import Refusal, is_check, layer_name, mistyped_results, operator_name, true_dtypes
 from tensorweld._pytorch.sizes import UnsupportedSizeError
 from tensorweld._pytorch.tensors import dtype_name, identity, memory_order
 from tensorweld._pytorch.traced import Traced
@@ -25,6 +25,8 @@ _LARGEST_LITERAL = 64
 _WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 # Outside training these return their argument, which their schemas do not say.
 _UNDECLARED_VIEWS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", "type_as", "_unsafe_view"}
+# In training mode these write their running statistics.
+_NORMS = ("batch_norm", "native_batch_norm", "_native_batch_norm_legit", "instance_norm")
 _ITEMS = ("item", "_local_scalar_dense")
 # Python's arithmetic on real numbers that come from sizes.
 _NUMBER_OPERATORS = {
@@ -62,8 +64,10 @@ def _by_name(parameters: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     return {p.name: args[i] if i < len(args) else kwargs.get(p.name, p.default_value) for i, p in enumerate(parameters)}
 
 
-def _is_tensor(node: Node) -> bool:
-    return any(isinstance(value, torch.Tensor) for value in pytree.tree_leaves(node.meta.get("val")))
+def _is_computed_with(node: Node) -> bool:
+    """Whether any other tensor follows from it."""
+    results = pytree.tree_leaves([user.meta.get("val") for user in node.users if user.op != "output"])
+    return any(isinstance(value, torch.Tensor) for value in results)
 
 
 def _needed(node: Node) -> list[Node]:
@@ -339,12 +343,13 @@ class Handover:
             return number
         several = isinstance(value, list | tuple)
         values: Any = value if several else [value]
-        if name == "torchvision.nms":
-            self.sizes.allow_few(values[0].shape[0])
-        if wrong := mistyped_results(node):
-            if any(user.op != "output" and _is_tensor(user) for result in wrong for user in result.users):
-                raise _core.Error("PyTorch traces what follows it in the wrong dtype")
-            values = [values[0], *(v.new_empty(v.shape, dtype=torch.int64) for v in values[1:])]
+        # Tracing wrongly expects at least two boxes, and no more elements than there are before broadcasting.
+        if name == "torchvision.nms" or (name == "masked_select" and not _is_computed_with(node)):
+            self.sizes.forget_range(values[0].shape[0])
+        if any(map(_is_computed_with, mistyped_results(node))):
+            raise _core.Error("PyTorch traces what follows it in the wrong dtype")
+        if dtypes := true_dtypes(node):
+            values = [v.new_empty(v.shape, dtype=dtypes.get(place)) for place, v in enumerate(values)]
         described = [self._tensor(v) if isinstance(v, torch.Tensor) else None for v in values]
         results = [tensor for tensor in described if tensor is not None]
         schema = getattr(node.target, "_schema", None)
@@ -358,4 +363,19 @@ class Handover:
         writes = alias is not None and alias.is_write
         views = alias is not None or name in _UNDECLARED_VIEWS
         self._add_operation(node, name, arguments, results, writes, views)
+        if name in _NORMS and (arguments.get("training") or arguments.get("use_input_stats")):
+            self._update_statistics(node, arguments)
         return described if several else described[0]
+
+    def _update_statistics(self, node: Node, arguments: dict[str, Any]) -> None:
+        names = ("running_mean", "running_var")
+        if arguments["running_mean"] is None or arguments["running_var"] is None:
+            if any(arguments[name] is not None for name in names):
+                raise _core.Error("expected both running statistics or neither")
+            return
+        traced = _by_name(node.target._schema.arguments, _value_of(node.args), {})  # type: ignore[union-attr]
+        updates = [self._tensor(traced[name]) for name in names]
+        self._add_own(node, "running_statistics", arguments, updates)
+        for name, update in zip(names, updates, strict=True):
+            operands = {"self": arguments[name], "src": update}
+            self._add_operation(node, "copy_", operands, [self._tensor(traced[name])], True, True)

@@ -24,11 +24,25 @@ def is_check(node: Node) -> bool:
     return node.op == "call_function" and ("_assert" in name or name.startswith("sym_constrain_range"))
 
 
+def true_dtypes(node: Node) -> dict[int, torch.dtype]:
+    """Of the results to which tracing wrongly gives the dtype of the input, by their places."""
+    name = operator_name(node.target)
+    if name == "bincount":
+        weights = node.args[1] if len(node.args) > 1 else node.kwargs.get("weights")
+        if not isinstance(weights, Node):
+            return {0: torch.int64}
+        return {0: torch.float32 if weights.meta["val"].dtype == torch.float32 else torch.float64}
+    is_unique = name in ("_unique", "_unique2", "unique_dim", "unique_consecutive")
+    return {1: torch.int64, 2: torch.int64} if is_unique else {}
+
+
 def mistyped_results(node: Node) -> list[Node]:
-    """Tracing gives the inverse and the counts of `unique` the dtype of its values, where they are int64."""
-    if operator_name(node.target) not in ("_unique", "_unique2", "unique_dim", "unique_consecutive"):
+    """The nodes of its results that are traced in a dtype which they do not have."""
+    if not (dtypes := true_dtypes(node)):
         return []
-    return [user for user in node.users if user.args[1:] != (0,) and user.meta["val"].dtype != torch.int64]
+    is_one = isinstance(node.meta["val"], torch.Tensor)
+    results: dict[Node, Any] = {node: 0} if is_one else {user: user.args[1] for user in node.users}
+    return [r for r, place in results.items() if place in dtypes and r.meta["val"].dtype != dtypes[place]]
 
 
 def layer_name(node: Node) -> str:

@@ -1,4 +1,5 @@
 // Products, normalisations and attention.
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -28,7 +29,6 @@ Value batch_norm(Call& c) {
   Value mean = c.tensor("running_mean");
   Value variance = c.tensor("running_var");
   if (c.flag("training") || c.flag("use_input_stats")) {
-    if (mean != nullptr) throw UserError("it updates its statistics in training mode; call model.eval() first");
     if (c.flag("use_input_stats")) {
       return ops::group_norm(c.b, x, x->dim(1), c.tensor("weight"), c.tensor("bias"), c.number("eps"));
     }
@@ -38,6 +38,32 @@ Value batch_norm(Call& c) {
     variance = c.b.reshape(ops::variance(c.b, x, axes, 0), {x->dim(1)});
   }
   return ops::batch_norm(c.b, x, 1, mean, variance, c.tensor("weight"), c.tensor("bias"), c.number("eps"));
+}
+
+/// The running mean and variance that a batch or instance norm leaves in training mode.
+Values running_statistics(Call& c) {
+  const ops::Formula x = ops::Formula(c.b, c.self()).widened();
+  std::vector<int> axes = ops::axis_range(c.flag("use_input_stats") ? 1 : 0, x->rank());
+  std::erase(axes, 1);
+  const auto moved = [&](Call::Key key, Value measured) -> Value {
+    const ops::Formula target(c.b, c.b.reshape(ops::mean(c.b, measured, {0}), {x->dim(1)}));
+    const double momentum = c.number("momentum");
+    return (c.formula(key, x->dtype) * (1 - momentum) + target * momentum).to(c.tensor(key)->dtype);
+  };
+  return {moved("running_mean", ops::mean(c.b, x, axes)), moved("running_var", ops::variance(c.b, x, axes, 1))};
+}
+
+/// In training mode, with the batch's mean and the reciprocal of its deviation, then any new running statistics.
+Values batch_norm_and_statistics(Call& c) {
+  if (!c.flag("training")) return {batch_norm(c)};
+  const ops::Formula x = ops::Formula(c.b, c.self()).widened();
+  std::vector<int> axes = ops::axis_range(0, x->rank());
+  std::erase(axes, 1);
+  const ops::Formula variance(c.b, ops::variance(c.b, x, axes, 0));
+  Values results{batch_norm(c), ops::mean(c.b, x, axes), (variance + c.number("eps")).apply(Function::Rsqrt)};
+  if (c.result_count() > results.size()) std::ranges::copy(running_statistics(c), std::back_inserter(results));
+  for (size_t i = 1; i < results.size(); ++i) results[i] = c.b.reshape(c.b.cast(results[i], c.dtype(i)), c.shape(i));
+  return results;
 }
 
 template <bool kCentred>
@@ -86,9 +112,10 @@ constexpr Rule kLayerRules[] = {
      [](Call& c) { return c.b.mul(ops::insert_axis(c.b, c.operand(0, c.dtype()), 1), c.operand(1, c.dtype())); }},
 
     {"batch_norm instance_norm", batch_norm},
-    {"native_batch_norm _native_batch_norm_legit.no_stats _native_batch_norm_legit_no_training "
-     "_batch_norm_no_update",
-     first_of_several<batch_norm>},
+    {"_native_batch_norm_legit_no_training _batch_norm_no_update", first_of_several<batch_norm>},
+    {"native_batch_norm _native_batch_norm_legit _native_batch_norm_legit.no_stats _native_batch_norm_legit_functional",
+     batch_norm_and_statistics},
+    {"tensorweld.running_statistics", running_statistics},
     {"layer_norm", layer_norm<true>},
     {"native_layer_norm", layer_norm_and_moments},
     {"rms_norm", layer_norm<false>},

@@ -5,7 +5,6 @@
 #ifndef TENSORWELD_C_API_H
 #define TENSORWELD_C_API_H
 
-/* NOLINTBEGIN(modernize-*,performance-enum-size,readability-identifier-naming): this is C. */
 #include <stddef.h>
 #include <stdint.h>
 
@@ -138,6 +137,5 @@ TENSORWELD_API tensorweld_status tensorweld_reset_state(tensorweld_engine* engin
 #ifdef __cplusplus
 }
 #endif
-/* NOLINTEND(modernize-*,performance-enum-size,readability-identifier-naming) */
 
 #endif

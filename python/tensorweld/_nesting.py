@@ -68,7 +68,7 @@ def _builder(tree: Tree) -> Any:
         return lambda results: tree["value"]
     keys, builders = tree["keys"], [_builder(child) for child in tree["children"]]
     if tree["kind"] == "namedtuple":
-        make = namedtuple("Output", keys, rename=True)._make  # type: ignore[misc]
+        make = namedtuple("Output", keys, rename=True)._make  # type: ignore[attr-defined]
         return lambda results: make(build(results) for build in builders)
     if tree["kind"] in ("tuple", "list"):
         sequence = tuple if tree["kind"] == "tuple" else list

@@ -167,7 +167,7 @@ TensorView place(const Engine& engine, const TensorInfo& info, const tensorweld_
 
 using namespace tensorweld;
 
-struct tensorweld_engine {  // NOLINT(readability-identifier-naming)
+struct tensorweld_engine {
   explicit tensorweld_engine(Engine made)
       : engine(std::move(made)),
         inputs(engine.inputs().begin(), engine.inputs().end()),

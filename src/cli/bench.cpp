@@ -44,7 +44,7 @@ struct TraceEvent {
 };
 
 struct Trace {
-  std::vector<TraceEvent> traceEvents;  // NOLINT(readability-identifier-naming)
+  std::vector<TraceEvent> traceEvents;
 };
 
 }  // namespace cli

@@ -62,7 +62,7 @@ class Mapping {
           weld::digest(contents_) == digest_ && !weld::unpack(contents_).empty()) {
         return;
       }
-    } catch (const UserError&) {  // NOLINT(bugprone-empty-catch): the cause is the same.
+    } catch (const UserError&) {  // The cause is the same.
     }
     throw UserError("{}, which has this engine's weights, has been overwritten since it was loaded", name_);
   }

@@ -10,7 +10,7 @@ import torch
 
 import tensorweld
 from programs import WEIGHT, build_folder, write_faulty_engine, write_model
-from tensorweld import _core
+from tensorweld import _core, webnn
 from tensorweld.__main__ import main
 
 X = np.array([[1, 2, 3], [-1, -2, 3]], np.float32)
@@ -131,6 +131,14 @@ def test_an_exported_program_is_converted(cli):
     torch.testing.assert_close(
         tensorweld.load("linear.weld", backend="cpu")(torch.from_numpy(X)), model(torch.from_numpy(X))
     )
+
+
+def test_a_webnn_graph_runs(cli):
+    builder = webnn.ML().create_context(accelerated=False).create_graph_builder()
+    product = builder.matmul(builder.input("x", [2, 3], "float32"), builder.constant(WEIGHT))
+    builder.save({"y": builder.relu(product)}, "net.webnn")
+    result = cli("run", "net.webnn", "-i", "x.npy", "--backend", "cpu")
+    assert result["outputs"][0]["first_values"] == Y.flatten().tolist()
 
 
 def test_mistakes_are_explained(cli):

@@ -29,7 +29,7 @@ def _tree(node: Any, leaves: Sequence[Tree]) -> Tree:
     """`node` has the numbers of the leaves in their places."""
     if isinstance(node, int):
         return leaves[node]
-    pairs = pytree.SUPPORTED_NODES[pytree._get_node_type(node)].flatten_with_keys_fn(node)[0]  # type: ignore[misc]
+    pairs: list[Any] = pytree.SUPPORTED_NODES[pytree._get_node_type(node)].flatten_with_keys_fn(node)[0]  # type: ignore[misc]
     keys = [_plain(astuple(step)[0]) for step, _ in pairs]
     if isinstance(node, tuple) and hasattr(node, "_fields"):
         kind = "namedtuple"

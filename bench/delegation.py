@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -23,12 +25,9 @@ def measure(name: str, file: Path, turns: int) -> str:
     tensorweld.compile(model, example, backend="cpu").save(file)
     engine, session = tensorweld.compile(file, device="cpu"), onnxruntime.InferenceSession(file)
     inputs = {port.name: x.contiguous().numpy() for port, x in zip(session.get_inputs(), example, strict=True)}
+    calls: list[Callable[[], Any]] = [lambda: engine.run(inputs), lambda: session.run(None, inputs)]
     # Their threads spin for a while after a call, so they take long turns. The best is the least disturbed.
-    ours, theirs = (
-        timing.Timer(lambda: engine.run(inputs), "cpu"),
-        timing.Timer(lambda: session.run(None, inputs), "cpu"),
-    )
-    times = [(ours.one_call(CALLS_PER_TURN)[0], theirs.one_call(CALLS_PER_TURN)[0]) for _ in range(turns)]
+    times = [[timing.Timer(call, "cpu").one_call(CALLS_PER_TURN)[0] for call in calls] for _ in range(turns)]
     through, direct = map(min, zip(*times, strict=True))
     times_text = f"{through:9.0f} µs on {engine.backend}, {direct:9.0f} µs directly"
     return f"{name:16} {times_text}: ratio {through / direct:.3f} (target {TARGET})"

@@ -21,6 +21,8 @@ void bind_caller(nb::module_& module);
 void bind_onnx(nb::module_& module);
 /// Engine files and the command line.
 void bind_files(nb::module_& module);
+/// What a server needs to know of an engine file.
+void bind_serving(nb::module_& module);
 /// The submodule `webnn`. `error` is the base of its errors.
 void bind_webnn(nb::module_& module, nb::handle error);
 

@@ -63,5 +63,6 @@ NB_MODULE(_core, module) {
   python::bind_caller(module);
   python::bind_onnx(module);
   python::bind_files(module);
+  python::bind_serving(module);
   python::bind_webnn(module, error);
 }

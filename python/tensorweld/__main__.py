@@ -10,9 +10,12 @@ from pathlib import Path
 
 import tensorweld
 from tensorweld import _core
+from tensorweld._serve import command as serve
 
 # Commands written in Python: the name, a line for --help, and a function from its arguments to the exit status.
-_COMMANDS: list[tuple[str, str, Callable[[list[str]], int]]] = []
+_COMMANDS: list[tuple[str, str, Callable[[list[str]], int]]] = [
+    ("serve", "Serve a model over HTTP, on this machine or a Ray cluster", serve.main),
+]
 
 
 def _read_exported_program(path: Path) -> _core.EngineSource:

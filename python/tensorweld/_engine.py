@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensorweld import _arrays, _core
+from tensorweld._pickling import reduce_engine
 
 if TYPE_CHECKING:
     from tensorweld._pytorch.convention import Convention
@@ -93,6 +94,9 @@ class Engine(_core.Caller):
     def _require_whole(self, what: str) -> None:
         if left := self._fallback_ops:
             raise _core.Error(f"only an engine that is compiled whole {what}, and PyTorch runs {', '.join(left)}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_engine(self)
 
     def _source(self) -> _core.EngineSource:
         self._require_whole("can be saved or verified")

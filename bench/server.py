@@ -22,7 +22,7 @@ def python_process(*arguments: object, env: Mapping[str, str] | None = None) -> 
     command = [sys.executable, *map(str, arguments)]
     # Ray signals whole process groups, which must not be the caller's.
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=env, start_new_session=True) as process:
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=env, process_group=0) as process:
         try:
             yield process
         finally:
@@ -54,6 +54,26 @@ def read_until(process: subprocess.Popen[str], start: str) -> list[str]:
     raise RuntimeError(f"it ended without printing {start!r}: {lines}")
 
 
+@contextmanager
+def ray_process(
+    *arguments: object, ready: str, env: Mapping[str, str] | None = None
+) -> Iterator[tuple[subprocess.Popen[str], list[str]]]:
+    """A process that starts Ray, and its lines up to `ready`.
+
+    A node gives its agents a fixed 15 s to start, which an overloaded machine can miss, so it has several tries.
+    """
+    for tries_left in reversed(range(4)):
+        with python_process(*arguments, env=env) as process:
+            try:
+                lines = read_until(process, ready)
+            except RuntimeError:
+                if tries_left:
+                    continue
+                raise
+            yield process, lines
+            return
+
+
 @dataclass
 class Server:
     process: subprocess.Popen[str]
@@ -76,7 +96,10 @@ class Server:
 
 @contextmanager
 def serve(*arguments: object, env: Mapping[str, str] | None = None) -> Iterator[Server]:
-    with python_process("-m", "tensorweld", "serve", "--port", 0, *arguments, env=env) as process:
-        yield Server(process, read_until(process, "Serving"))
+    with ray_process("-m", "tensorweld", "serve", "--port", 0, *arguments, ready="Serving", env=env) as (
+        process,
+        lines,
+    ):
+        yield Server(process, lines)
         process.terminate()
         process.wait(PATIENCE)

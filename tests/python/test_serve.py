@@ -7,6 +7,7 @@ import ipaddress
 import json
 import os
 import socket
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
@@ -18,7 +19,7 @@ import psutil
 import pytest
 import torch
 
-from bench.server import PATIENCE, family_of, python_process, read_until, serve
+from bench.server import PATIENCE, family_of, python_process, ray_process, read_until, serve
 from onnx_checking import compile_on, parse, randn
 from tensorweld.__main__ import main
 from tensorweld._serve.cluster import LOOPBACK_ONLY, NO_REPORTS, plan_replicas
@@ -38,6 +39,15 @@ lookup (int64[batch, length] ids, float[batch, 2] scale) => (float[batch, length
 INFER = "/v2/models/lookup/infer"
 MAX_BATCH, MAX_QUEUE = 8, 20
 CALLS_AT_ONCE = 2
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _ray_folder():
+    """Not under pytest's folder, whose path is too long for Ray's sockets."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_TMPDIR", folder)
+        patch.setenv("RAY_worker_register_timeout_seconds", str(PATIENCE))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -311,8 +321,8 @@ sys.stdin.read()
 @pytest.fixture(scope="module")
 def cluster():
     """Its process, its address, and the environment in which to join it."""
-    with python_process("-c", TWO_NODES) as process:
-        _, address, token = read_until(process, "Cluster")[-1].split()
+    with ray_process("-c", TWO_NODES, ready="Cluster") as (process, lines):
+        _, address, token = lines[-1].split()
         yield (
             process,
             address,

@@ -39,8 +39,11 @@ def start_private_ray() -> None:
     keep_private()
     import ray
 
-    # Ray asks Google's metadata address about any TPU that it finds.
-    ray.init("local", include_dashboard=False, resources={"TPU": 0}, logging_level=logging.ERROR)
+    try:
+        # Ray asks Google's metadata address about any TPU that it finds.
+        ray.init("local", include_dashboard=False, resources={"TPU": 0}, logging_level=logging.ERROR)
+    except Exception as error:  # Ray raises nothing narrower.
+        raise Error(f"Ray did not start: {error}") from error
 
 
 def join(address: str) -> None:

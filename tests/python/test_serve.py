@@ -2,7 +2,6 @@
 
 import gzip
 import http.client
-import importlib.util
 import ipaddress
 import json
 import os
@@ -15,18 +14,19 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import psutil
 import pytest
 import torch
+
+pytest.importorskip("ray", reason="serving is an extra")
+
+import psutil
+import tritonclient.http as triton
 
 from bench.server import PATIENCE, family_of, python_process, ray_process, read_until, serve
 from onnx_checking import compile_on, parse, randn
 from tensorweld.__main__ import main
 from tensorweld._serve.cluster import LOOPBACK_ONLY, NO_REPORTS, plan_replicas
 
-if not importlib.util.find_spec("ray"):
-    pytest.skip("serving is an extra", allow_module_level=True)
-triton = pytest.importorskip("tritonclient.http", reason="it is the client here")
 pytestmark = pytest.mark.xdist_group("serve")
 
 MODEL = """

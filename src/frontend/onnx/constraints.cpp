@@ -62,7 +62,7 @@ Value Constraints::reshape(Value x, const Shape& shape) {
 }
 
 Value Constraints::stretch(Value x, int axis, const Size& size) {
-  const Size own = x->dim(axis);
+  const Size& own = x->dim(axis);
   if (own == 1 || own == size || (own.is_constant() && size.is_constant())) return x;
   if (is_known_early(own) && is_known_early(size)) {
     for (const auto& [symbol, other] : {std::pair(own, size), std::pair(size, own)}) {

@@ -142,7 +142,7 @@ Results slice(const Call& c) {
   const std::vector<int> axes = c.axes(3, x->rank()).value_or(ops::axis_range(0, static_cast<int>(starts.size())));
   const Integers steps = c.optional(4) != nullptr ? c.known_integers(4) : Integers(starts.size(), 1);
   for (size_t i = 0; i < starts.size(); ++i) {
-    const Size size = x->dim(axes.at(i));
+    const Size& size = x->dim(axes.at(i));
     const int64_t step = std::clamp(steps.at(i), -kFarAway, kFarAway);
     if (step == 0) throw UserError("expected steps that are not 0");
     const Size last = step > 0 ? size : size - 1;
@@ -188,7 +188,7 @@ Results pad(const Call& c) {
     after = max(after, 0);
     if (mode == 1 && (max(before, after) - x->dim(axes[i])).max() >= 0) {
       // Reflections repeat with the period of the axis and its mirror image.
-      const Size size = x->dim(axes[i]);
+      const Size& size = x->dim(axes[i]);
       const Formula period(c.b, c.b.size_value(max(size * 2 - 2, 1)));
       const Formula phase =
           (Formula(c.b, c.b.iota(size + before + after)) - c.b.size_value(before)).apply(Function::FloorMod, period);

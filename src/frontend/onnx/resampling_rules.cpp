@@ -111,7 +111,7 @@ Results resize(const Call& c) {
   Value x = interpolation == Interpolation::Nearest ? c[0] : b.cast(c[0], real);
   Value inside = b.scalar(true, DType::Bool);
   for (const Target& target : targets_of(c)) {
-    const Size source = x->dim(target.axis);
+    const Size& source = x->dim(target.axis);
     const std::optional<Size> factor = exact_div(target.size, source);
     if (factor && factor->is_constant() && coordinates != Coordinates::Crop && (*factor == 1 || repeats) &&
         target.scale.value_or(factor->value()) == static_cast<double>(factor->value())) {

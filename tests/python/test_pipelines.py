@@ -140,6 +140,19 @@ def test_an_early_end_leaves_scores_cache_and_random_numbers_as_they_would_be():
     assert torch.equal(actual, expected)
 
 
+def test_a_cache_outlives_an_interrupted_call():
+    def interrupt(ids, scores):
+        if ids.shape[1] == 7:
+            raise InterruptedError
+        return scores
+
+    (plain, model), ids, cache = pair("llama", "cpu"), torch.tensor([[5, 6, 7, 8]]), transformers.DynamicCache()
+    with pytest.raises(InterruptedError):
+        model.generate(ids, past_key_values=cache, logits_processor=[interrupt], max_new_tokens=8)
+    longer = plain.generate(ids, max_new_tokens=8)
+    assert torch.equal(model.generate(longer[:, :8], past_key_values=cache, max_new_tokens=4), longer)
+
+
 @torch.no_grad()
 def test_a_loop_written_by_hand():
     logits = []

@@ -6,6 +6,7 @@ spare, which an engine writes in place, and the caller's cache object is brought
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import torch
 from transformers import cache_utils as caches
 
-from tensorweld._accelerate.engines import Favourite, Task
+from tensorweld._accelerate.engines import Favourite, Task, agree
 from tensorweld._accelerate.forward import Forward, is_being_recorded
 
 _CAPACITY_STEP = 256
@@ -137,7 +138,7 @@ class Buffers:
     def is_shown_by(self, cache: Any) -> bool:
         """Whether the cache is as `export` left it, and not reordered, cropped or extended."""
         pairs = _pairs_of(cache)
-        return len(pairs) == len(self._shown) and all(
+        return self.length == self._exported and 0 < len(pairs) == len(self._shown) and all(
             now[0] is then[0] and now[1] is then[1] for now, then in zip(pairs, self._shown, strict=True)
         )
 
@@ -176,7 +177,9 @@ _BUFFERS: weakref.WeakKeyDictionary[Any, Buffers] = weakref.WeakKeyDictionary()
 class Decoding:
     """A call with a cache, which can be continued a token at a time."""
 
-    def __init__(self, forward: CachedForward, kwargs: dict[str, Any], prefix: str, main: str) -> None:
+    def __init__(
+        self, forward: CachedForward, kwargs: dict[str, Any], prefix: str, main: str, examples: list[Pair]
+    ) -> None:
         self._forward, self._prefix, self._cache = forward, prefix, kwargs["past_key_values"]
         self.tokens = kwargs[main]
         self._arguments = {main: self.tokens} | {k: v for k, v in kwargs.items() if k != "past_key_values"}
@@ -190,22 +193,15 @@ class Decoding:
         own = _own_part(self._cache)
         buffers = _BUFFERS.get(own)
         if buffers is None or not buffers.is_shown_by(own):
-            buffers = _BUFFERS[own] = Buffers(own, self._examples(kwargs), batch)
+            buffers = _BUFFERS[own] = Buffers(own, examples, batch)
         self._buffers = buffers
         self._position = torch.full((), buffers.length, device=self.tokens.device)
         self._repeat: Callable[[], Any] = lambda: None
 
-    def _examples(self, kwargs: dict[str, Any]) -> list[Pair]:
-        """Empty tensors like each layer's keys and values. Only a call tells their shapes for every architecture."""
-        notes, own = self._forward.engines.notes(), _own_part(self._cache)
-        if "cache" not in notes:
-            if not own.get_seq_length():
-                probe = own = caches.DynamicCache()
-                if self._cache is not _own_part(self._cache):
-                    probe = caches.EncoderDecoderCache(own, caches.DynamicCache())
-                self._forward.original(**kwargs | {"past_key_values": probe})
-            notes["cache"] = [tuple(x.new_empty(0, x.shape[1], 0, x.shape[3]) for x in pair) for pair in _pairs_of(own)]
-        return notes["cache"]
+    def eager_logits(self) -> torch.Tensor:
+        """Those of a step that PyTorch makes on the buffers."""
+        task, forward, arguments = self._call()
+        return task.function(forward, *arguments)[0]
 
     def _call(self) -> tuple[Task, Callable[..., Any], tuple[Any, ...]]:
         self._buffers.reserve(self._count)
@@ -282,4 +278,27 @@ class CachedForward(Forward):
         expected = (len(kwargs[main]), int(cache.get_seq_length()) + kwargs[main].shape[1])
         if mask is not None and getattr(mask, "shape", None) != expected:
             return None
-        return Decoding(self, kwargs, prefix, main)
+        notes = self.engines.notes()
+        if "examples" not in notes:
+            notes["examples"] = self._probe(kwargs, prefix, main)
+        return Decoding(self, kwargs, prefix, main, notes["examples"]) if notes["examples"] else None
+
+    def _probe(self, kwargs: dict[str, Any], prefix: str, main: str) -> list[Pair]:
+        """Empty tensors like each layer's keys and values. None of them if buffers do not give the model's results."""
+
+        def with_new_cache() -> dict[str, Any]:
+            cache = caches.DynamicCache()
+            if _own_part(kwargs["past_key_values"]) is not kwargs["past_key_values"]:
+                cache = caches.EncoderDecoderCache(cache, caches.DynamicCache())
+            return kwargs | {"past_key_values": cache}
+
+        if (mask := kwargs.get(prefix + "attention_mask")) is not None:
+            kwargs = kwargs | {prefix + "attention_mask": mask[:, -kwargs[main].shape[1] :]}
+        results = self.original(**(call := with_new_cache()))
+        with contextlib.suppress(Exception):  # The model's code asks something of a cache that buffers cannot give.
+            expected = results.logits[:, -1]
+            pairs = _pairs_of(_own_part(call["past_key_values"]))
+            examples = [tuple(x.new_empty(0, x.shape[1], 0, x.shape[3]) for x in pair) for pair in pairs]
+            if agree([Decoding(self, with_new_cache(), prefix, main, examples).eager_logits()[:, -1]], [expected]):
+                return examples
+        return []

@@ -242,7 +242,7 @@ class Engines:
             return None
         ones = variant.varying_ones(call.shapes)
         if any(ones) and not call.task.ignores_ones and ones not in variant.holds_at:
-            variant.holds_at[ones] = variant.is_repeatable and _agree(
+            variant.holds_at[ones] = variant.is_repeatable and agree(
                 engine(*call.tensors), call.flat_results(eager(), call.tensors)
             )
         return (variant, engine) if variant.holds_at.get(ones, True) else None
@@ -322,10 +322,12 @@ def _has_room_for_copies(tensors: Sequence[torch.Tensor]) -> bool:
     return free > _ROOM_FOR_COPIES * sum(storage.nbytes() for storage in on_gpu)
 
 
-def _agree(ours: Sequence[torch.Tensor], theirs: Sequence[torch.Tensor]) -> bool:
+def agree(ours: Sequence[torch.Tensor], theirs: Sequence[torch.Tensor]) -> bool:
+    """Whether they have half of their digits in common."""
     if [x.shape for x in ours] != [x.shape for x in theirs]:
         return False
-    floats = [x.dtype for x in ours if x.is_floating_point()]
+    # On a GPU, float32 may be TF32, which has the digits of float16.
+    floats = [torch.half if x.is_cuda and x.dtype == torch.float else x.dtype for x in ours if x.is_floating_point()]
     tolerance = max((math.sqrt(torch.finfo(dtype).eps) for dtype in floats), default=0)
     pairs = (
         (a.double().nan_to_num(0, 0, 0), b.detach().double().nan_to_num(0, 0, 0))

@@ -28,7 +28,7 @@ def test_all_unsupported_operators_are_listed_together():
 @pytest.mark.parametrize(
     ("model", "inputs", "keywords", "message"),
     [
-        ("model.bin", X, {}, "expected a torch.nn.Module or an ExportedProgram, got str"),
+        (len, X, {}, "expected a torch.nn.Module or an ExportedProgram, got builtin"),
         (torch.nn.ReLU(), None, {}, "expected example inputs"),
         (torch.nn.Linear(3, 3), X, {}, "torch.export could not capture Linear"),
         (torch.nn.ReLU(), X, {"backend": "gpu"}, "expected the back end 'auto', .* 'cpu', but backend='gpu'"),

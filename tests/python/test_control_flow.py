@@ -79,6 +79,8 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_matches_eager(name, backend):
+    if name in ("loop_over_an_integer", "numbers") and torch.__version__ < "2.9":
+        pytest.skip("PyTorch cannot yet export it")
     function, expected_waits = CASES[name]
     others = [[torch.rand(3, 4)], [torch.rand(3, 4) * 9], [-torch.rand(3, 4)]]
     engine = check(function() if function is Exits else function, [torch.randn(3, 4) * 2], backend, others=others)

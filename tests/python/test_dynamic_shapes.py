@@ -67,6 +67,7 @@ def test_a_size_of_one_that_squeeze_would_drop_is_refused():
         engine(torch.ones(1, 1, 4))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="PyTorch does not yet save what it assumed")
 def test_an_archive_keeps_what_tracing_assumed(tmp_path):
     module = Function(lambda x: x + 1 if x.shape[0] % 3 == 1 else x - 1)
     program = torch.export.export(module, (torch.ones(4),), dynamic_shapes=(({0: Dim.AUTO},),))

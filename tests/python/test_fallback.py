@@ -102,6 +102,9 @@ def test_kinds_of_fallback(name, backend):
     if name == "bytes" and device_of(backend) == "cuda":
         pytest.skip("PyTorch cannot resize bytes on a GPU")
     function, left = CASES[name]
+    if name == "counts":
+        (traced,) = torch.export.export(Function(function), (torch.ones(2),)).graph.output_node().args[0]
+        left = [] if traced.meta["val"].dtype == torch.int64 else left  # Newer versions trace their true dtype.
     others = [[torch.randn(3, 4) + 1], [-torch.rand(3, 4) - torch.eye(3, 4)]]
     check(function, [torch.randn(3, 4)], backend, others=others, fallback_ops=left)
 

@@ -138,8 +138,10 @@ class Buffers:
     def is_shown_by(self, cache: Any) -> bool:
         """Whether the cache is as `export` left it, and not reordered, cropped or extended."""
         pairs = _pairs_of(cache)
-        return self.length == self._exported and 0 < len(pairs) == len(self._shown) and all(
-            now[0] is then[0] and now[1] is then[1] for now, then in zip(pairs, self._shown, strict=True)
+        return (
+            self.length == self._exported
+            and 0 < len(pairs) == len(self._shown)
+            and all(now[0] is then[0] and now[1] is then[1] for now, then in zip(pairs, self._shown, strict=True))
         )
 
     def reserve(self, count: int) -> bool:

@@ -143,10 +143,25 @@ class _LstmStateShapes(torch.overrides.TorchFunctionMode):
         return result[0], *(final.reshape(first.shape) for final, first in zip(result[1:], args[1], strict=True))
 
 
+@contextlib.contextmanager
+def _keeping_flat_weights(model: torch.nn.Module) -> Iterator[None]:
+    """A recurrent layer lists its weights anew when tracing swaps them. Export warns of that, and 2.8 refuses it."""
+    with contextlib.ExitStack() as hooks:
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.RNNBase):
+                lists = {name: vars(layer)[name] for name in ("_flat_weights", "_flat_weight_refs")}
+                hooks.enter_context(layer.register_forward_hook(lambda m, *_, lists=lists: vars(m).update(lists)))
+        yield
+
+
 def _export(model: torch.nn.Module, example: Example, dynamic_shapes: Any, strict: bool) -> ExportedProgram:
     has_lstm = any(isinstance(module, torch.nn.LSTM) for module in model.modules())
     try:
-        with torch.no_grad(), _LstmStateShapes() if has_lstm else contextlib.nullcontext():
+        with (
+            torch.no_grad(),
+            _keeping_flat_weights(model),
+            _LstmStateShapes() if has_lstm else contextlib.nullcontext(),
+        ):
             return torch.export.export(model, *example, dynamic_shapes=dynamic_shapes, strict=strict)
     except Exception as error:
         raise Error(f"torch.export could not capture {type(model).__name__}: {error}") from error

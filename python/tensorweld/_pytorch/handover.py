@@ -72,7 +72,9 @@ def _is_computed_with(node: Node) -> bool:
 
 def _needed(node: Node) -> list[Node]:
     """Its inputs, apart from the truth value on which it branches. That is read from its expression."""
-    is_branch = operator_name(node.target) == "cond" and isinstance(_value_of(node.args[0]), bool | torch.SymBool)
+    is_branch = operator_name(node.target) in ("cond", "sym_ite") and isinstance(
+        _value_of(node.args[0]), bool | torch.SymBool
+    )
     return [used for used in node.all_input_nodes if not (is_branch and used is node.args[0])]
 
 

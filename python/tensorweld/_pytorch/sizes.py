@@ -173,6 +173,9 @@ class Sizes:
             return self._symbols[expression]
         if kind in _FOLDS:
             return functools.reduce(_FOLDS[kind], map(self._expression, expression.args))
+        if kind == "Piecewise" and len(expression.args) == 2 and expression.args[1].cond is sympy.true:
+            (chosen, condition), (otherwise, _) = expression.args
+            return self._expression(chosen - otherwise).mul(self._truth(condition)).add(self._expression(otherwise))
         if expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
             return functools.reduce(Size.mul, [self._expression(expression.base)] * int(expression.exp))
         if kind in ("TruncToInt", "FloorToInt", "CeilToInt"):

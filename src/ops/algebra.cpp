@@ -160,7 +160,8 @@ Value determinant(Builder& b, Value x) {
 Value fourier_transform(Builder& b, Value x, const Size& length, bool inverse, bool one_sided) {
   constexpr int64_t kLongest = 8192;
   if (length.min() > kLongest) throw UserError("expected a transform of at most {} points, got {}", kLongest, length);
-  const Size parts = x->dim(-1), half = floor_div(length, 2) + 1;
+  const Size& parts = x->dim(-1);
+  const Size half = floor_div(length, 2) + 1;
   if (parts != 1 && parts != 2) throw UserError("expected a last axis of 1 or 2, got {}", to_string(x->shape));
   const bool is_real = inverse && one_sided;
   const Size points = min(x->dim(-2), is_real ? half : length);

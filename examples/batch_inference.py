@@ -8,10 +8,9 @@ import torch
 
 import tensorweld
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
 model = torch.nn.Sequential(torch.nn.Linear(16, 64), torch.nn.GELU(), torch.nn.Linear(64, 4)).eval()
-if torch.cuda.is_available():
-    model.cuda()
-engine = tensorweld.compile(model, torch.randn(256, 16, device=model[0].weight.device), dynamic_shapes=True)
+engine = tensorweld.compile(model.to(device), torch.randn(256, 16, device=device), dynamic_shapes=True)
 
 
 class Classify:

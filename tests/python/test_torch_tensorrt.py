@@ -66,6 +66,7 @@ def test_each_ir(ir, backend):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch can no longer make TorchScript")
 def test_torchscript():
     model = network()
     traced = torch.jit.trace(model, X)

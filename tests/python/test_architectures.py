@@ -23,6 +23,8 @@ def cases(backend, *marks):
 
 @pytest.mark.parametrize(("name", "backend"), cases("cpu") + cases("cuda", pytest.mark.gpu), indirect=["backend"])
 def test_architecture(name, backend):
+    if name == "deberta" and not hasattr(torch.jit, "script"):
+        pytest.skip("transformers needs TorchScript for it")
     model, inputs = ARCHITECTURES[name]()
     unseen = [torch.randn_like(x) if x.is_floating_point() else x.flip(0) if x.dim() else x + 1 for x in inputs]
     check(model, inputs, backend, others=[unseen])

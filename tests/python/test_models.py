@@ -80,6 +80,8 @@ def test_other_vision_models(name):
 
 @pytest.mark.parametrize("name", ["bloom", "deberta-v2", "gemma2", "gpt2", "modernbert", "mpnet", "roberta"])
 def test_other_text_models(name):
+    if name == "deberta-v2" and not hasattr(torch.jit, "script"):
+        pytest.skip("transformers needs TorchScript for it")
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
     model, inputs = zoo.text(name, 12, vocab_size=100, pad_token_id=1, **sizes)(2)
     check(model, inputs, "cpu", others=zoo.unseen_inputs(model, inputs))

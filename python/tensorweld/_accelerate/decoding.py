@@ -24,7 +24,7 @@ _LAYERS = (caches.DynamicLayer, caches.DynamicSlidingWindowLayer, caches.StaticL
 Pair = tuple[torch.Tensor, ...]
 
 
-class _BufferLayer(caches.CacheLayerMixin):  # type: ignore[misc]
+class _BufferLayer(caches.CacheLayerMixin):
     """What the model sees while it is traced: a static layer whose position is shared by all."""
 
     is_compileable = True
@@ -94,9 +94,9 @@ def _token_step(forward: Callable[..., Any], arguments: dict[str, Any], prefix: 
     """Also moves the positions on, so that the next step needs nothing but its token."""
     # The model gets copies, since a write after it has taken views would have PyTorch trace it all again.
     ids = {name: value for name, value in arguments.items() if name == prefix + "position_ids" and value is not None}
-    *buffers, position = state
+    pairs, cross_pairs, position = state
     results = _step(
-        forward, arguments | {name: x.clone() for name, x in ids.items()}, prefix, *buffers, position.clone()
+        forward, arguments | {name: x.clone() for name, x in ids.items()}, prefix, pairs, cross_pairs, position.clone()
     )
     for positions in (position, *ids.values()):
         positions.add_(1)

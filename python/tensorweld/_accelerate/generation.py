@@ -24,7 +24,7 @@ _their_sample = GenerationMixin._sample
 class _NeverCompile(Hook):
     """With a static cache, `generate` would hand the forward to Inductor."""
 
-    def original(self, *_: Any) -> bool:  # type: ignore[override]
+    def original(self, *_: Any) -> bool:
         return False
 
     __call__ = original
@@ -33,7 +33,7 @@ class _NeverCompile(Hook):
 class _KeepMask(Hook):
     """And it would expand the mask for that cache, which the engine does as it goes."""
 
-    def original(self, attention_mask: Any, **_: Any) -> Any:  # type: ignore[override]
+    def original(self, attention_mask: Any, **_: Any) -> Any:
         return attention_mask
 
     __call__ = original

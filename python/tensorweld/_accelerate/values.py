@@ -63,7 +63,7 @@ def assemble(pattern: Pattern, tensors: Sequence[torch.Tensor]) -> Any:
         return kind(*values) if hasattr(kind, "_fields") else kind(values)
     items = dict(zip(keys, values, strict=True))
     if issubclass(kind, dict):
-        return kind(**items) if dataclasses.is_dataclass(kind) else kind(items)
+        return kind(items) if kind in (dict, OrderedDict) else kind(**items)
     result = object.__new__(kind)
     vars(result).update(items)
     return result

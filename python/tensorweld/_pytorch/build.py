@@ -56,8 +56,8 @@ class WeightLayout:
     def __init__(self, handover: Handover, device: torch.device) -> None:
         traced, translation, self._device = handover.traced, handover.translation, device
         names = {identity(tensor): traced.names[place] for place, tensor in reversed(traced.stored.items())}
-        stored = {i: s for i, s in enumerate(handover.sources) if s.stored is not None}
-        name_of = {i: names[identity(source.stored)] for i, source in stored.items()}  # type: ignore[arg-type]
+        stored: dict[int, Any] = {i: s for i, s in enumerate(handover.sources) if s.stored is not None}
+        name_of = {i: names[identity(source.stored)] for i, source in stored.items()}
         self._orders = {name_of[i]: stored[i].order for i in translation.weight_sources}
         # The tensors that calls write or read live, and those whose values are compiled in.
         self.state = {name_of[i]: stored[i].stored for i in translation.input_sources if i in stored}

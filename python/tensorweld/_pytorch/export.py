@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -146,11 +147,15 @@ class _LstmStateShapes(torch.overrides.TorchFunctionMode):
 @contextlib.contextmanager
 def _keeping_flat_weights(model: torch.nn.Module) -> Iterator[None]:
     """A recurrent layer lists its weights anew when tracing swaps them. Export warns of that, and 2.8 refuses it."""
+
+    def restore(lists: dict[str, Any], layer: torch.nn.Module, *_: Any) -> None:
+        vars(layer).update(lists)
+
     with contextlib.ExitStack() as hooks:
         for layer in model.modules():
             if isinstance(layer, torch.nn.RNNBase):
                 lists = {name: vars(layer)[name] for name in ("_flat_weights", "_flat_weight_refs")}
-                hooks.enter_context(layer.register_forward_hook(lambda m, *_, lists=lists: vars(m).update(lists)))
+                hooks.enter_context(layer.register_forward_hook(functools.partial(restore, lists)))
         yield
 
 

@@ -19,6 +19,8 @@ from bench.worker import Job
 
 ROOT = Path(__file__).resolve().parent.parent
 FAILURE_LINES = 14
+DTYPES = ("float16", "bfloat16", "float32")
+MODELS_HELP = "names in bench/zoo.py, or timm:NAME; each may have its own batch, dtype or precision: bert_base@64@fp8"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -26,9 +28,9 @@ def parse_arguments() -> argparse.Namespace:
         "python -m bench", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
-    add("--models", nargs="+", default=HEADLINE_MODELS, metavar="NAME", help="names in bench/zoo.py, or timm:NAME")
+    add("--models", nargs="+", default=HEADLINE_MODELS, metavar="NAME", help=MODELS_HELP)
     add("--batch", nargs="+", type=int, default=[1], help="batch sizes")
-    add("--dtype", choices=["float16", "bfloat16", "float32"], default="float16", help="of weights and inputs")
+    add("--dtype", choices=DTYPES, default="float16", help="of weights and inputs")
     add("--precision", choices=PRECISIONS, default="", help="for tensorweld; peers keep the dtype")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="where everything runs")
     add(
@@ -51,9 +53,13 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def chosen_peers(choice: str, model: str, batch: int) -> list[str]:
+def chosen_peers(choice: str, model: str, batch: int, dtype: str) -> list[str]:
     if choice == "best":
-        return [BEST_PEERS[model, batch][0] if (model, batch) in BEST_PEERS else "default"]
+        return (
+            [BEST_PEERS[model, batch][0]]
+            if (model, batch) in BEST_PEERS and dtype == "float16"
+            else ["eager", "default"]
+        )
     return {"none": [], "all": list(PEERS)}.get(choice, [choice])
 
 
@@ -104,10 +110,25 @@ def announce(result: Result, seconds: float) -> None:
     sys.stdout.flush()
 
 
+def case_of(spelling: str, batch: int, options: argparse.Namespace) -> Result:
+    model, *words = spelling.split("@")
+    case = Result(model, batch, options.dtype, TENSORWELD, options.precision)
+    for word in words:
+        if word.isdigit():
+            case.batch = int(word)
+        elif word in DTYPES:
+            case.dtype = word
+        elif word in PRECISIONS:
+            case.precision = word
+        else:
+            sys.exit(f"{spelling}: expected a batch, a dtype or a precision after @, got {word!r}")
+    return case
+
+
 def run_all(options: argparse.Namespace) -> list[Result]:
-    cases = [(model, batch) for batch in options.batch for model in options.models]
-    ours = [Result(model, batch, options.dtype, TENSORWELD, options.precision) for model, batch in cases]
-    peers = [Result(*case, options.dtype, peer) for case in cases for peer in chosen_peers(options.peers, *case)]
+    ours = [case_of(model, batch, options) for batch in options.batch for model in options.models]
+    cases = dict.fromkeys((case.model, case.batch, case.dtype) for case in ours)
+    peers = [Result(*case, peer) for case in cases for peer in chosen_peers(options.peers, *case)]
     options.output.parent.mkdir(parents=True, exist_ok=True)
     start = time.monotonic()
     results: list[Result] = []

@@ -10,7 +10,7 @@ import fcntl
 import multiprocessing
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
@@ -60,7 +60,7 @@ IMAGES = [(1, 32, 57, 57), (16, 128, 128, 128)]
 SQUARES = [(197, 197), (1023, 1023), (4096, 4096)]
 HEADS = [(1, 12, 1023, 64), (1, 16, 8192, 64), (2, 32, 4096, 128)]
 
-CASES: dict[str, tuple[Callable[[Shape], Case], list[Shape]]] = {
+CASES: dict[str, tuple[Callable[[Shape], Case], Sequence[Shape]]] = {
     "add": (on(torch.add, 2), [(197, 1023), (4095, 8191)]),
     "transpose": (on(lambda x: x.T.contiguous()), MATRICES),
     "concatenate": (on(lambda x, y: torch.cat([x, y], -1), 2), MATRICES),

@@ -51,7 +51,11 @@ class Row:
 def rows_of(run: list[Result]) -> list[Row]:
     rows = []
     for ours in (result for result in run if result.runner == TENSORWELD):
-        peers = [r for r in run if r.runner != TENSORWELD and (r.model, r.batch) == (ours.model, ours.batch)]
+        peers = [
+            r
+            for r in run
+            if r.runner != TENSORWELD and (r.model, r.batch, r.dtype) == (ours.model, ours.batch, ours.dtype)
+        ]
         timed = [peer for peer in peers if peer.microseconds]
         rows.append(Row(ours, min(timed, key=lambda peer: peer.microseconds or 0, default=None)))
     return rows

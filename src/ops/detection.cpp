@@ -1,6 +1,7 @@
 #include "ops/detection.h"
 
 #include <array>
+#include <limits>
 
 #include "base/error.h"
 #include "ops/formula.h"
@@ -137,21 +138,32 @@ Value roi_align(Builder& b, Value x, Value regions, Value images, const RoiAlign
   const auto& [rows, columns] = bins;
   // Where the number of samples depends on data, two matrix products over whole axes give the same sums with no wait,
   // since a weight is a product of one for the row and one for the column. Beyond this many, a wait costs less.
-  constexpr int64_t kMostProducts = int64_t{1} << 30;
+  constexpr int64_t kMostProducts = int64_t{1} << 29;
   if (options.samples > 0 || (images->dim(0) * options.height * x->elements()).typical() > kMostProducts) {
     return pool_taps(b, Reduction::Sum, x, images, bins, options.samples);
   }
   const Size& count = images->dim(0);
-  Value wide = Formula(b, x).widened();
   const Formula image(b, along_axis(b, b.gather(b.iota(x->dim(0)), 0, {images}, OutOfRange::Error), 0, 4));
   Value by_row = Formula(b, insert_axis(b, weights_of_pixels(b, rows), 2))
                      .where(image.equals(along_axis(b, b.iota(x->dim(0)), 2, 4)), 0);
   const Size lines = x->dim(0) * x->dim(1);
-  Value strips =
-      b.matmul(b.reshape(by_row, {count * options.height, lines}), b.reshape(wide, {lines, x->dim(2) * x->dim(3)}));
   Value by_column =
       b.broadcast(insert_axis(b, weights_of_pixels(b, columns), 1), {count, options.height, options.width, x->dim(2)});
-  return b.cast(b.matmul(by_column, b.reshape(strips, {count, options.height, x->dim(2), x->dim(3)})), x->dtype);
+  const auto pooled = [&](Value pixels) {
+    Value strips =
+        b.matmul(b.reshape(by_row, {count * options.height, lines}), b.reshape(pixels, {lines, x->dim(2) * x->dim(3)}));
+    return Formula(b, b.matmul(by_column, b.reshape(strips, {count, options.height, x->dim(2), x->dim(3)})));
+  };
+  // A weight of zero would not keep an infinity or a NaN out of the other regions, so those are pooled apart.
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const Formula wide = Formula(b, x).widened();
+  const auto infinities = [&](Value are_others, double infinity) {
+    Value are_met = pooled((~Formula(b, are_others)).to(wide->dtype)).above(0);
+    return Formula(b, b.scalar(infinity, wide->dtype)).where(are_met, 0);
+  };
+  const Formula low = wide.below(kInfinity);
+  const Formula high = wide.above(-kInfinity);
+  return (pooled(wide.where(low & high, 0)) + infinities(low, kInfinity) + infinities(high, -kInfinity)).to(x->dtype);
 }
 
 Value roi_align_max(Builder& b, Value x, Value regions, Value images, const RoiAlign& options) {

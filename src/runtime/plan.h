@@ -76,7 +76,7 @@ struct Kernel {
   int cluster = 1;       ///< Blocks of a cluster, along x.
 };
 
-/// One launch. It is skipped when its grid is empty. The grid's y and z are 1 or 0, and say which sizes it serves.
+/// One launch. It is skipped when its grid is empty. Its y or z is 0 for sizes that another step serves.
 struct Step {
   int kernel;
   std::array<Size, 3> grid;

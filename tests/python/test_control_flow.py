@@ -158,6 +158,13 @@ def test_roi_align(samples, aligned, backend):
     check(function, [torch.randn(2, 3, 13, 15), regions], backend)
 
 
+def test_roi_align_keeps_an_infinity_or_a_nan_in_its_regions():
+    x = torch.randn(1, 3, 40, 40)
+    x[0, :, 3, 3] = torch.tensor([torch.inf, -torch.inf, torch.nan])
+    regions = torch.tensor([[0, 0.3, 0.2, 8.1, 8.3], [0, 20, 20, 35, 35]])
+    check(lambda *given: torchvision.ops.roi_align(*given, 2), [x, regions], "cpu")
+
+
 def test_roi_align_of_a_large_image_waits_for_its_number_of_samples():
     regions = torch.cat([torch.zeros(300, 1), boxes(300)], 1)
     assert waits(

@@ -44,7 +44,7 @@ def lower(
 def compile_for(
     model: Any, inputs: Any, capability: int | None, *, dynamic_shapes: Any = None, **keywords: Any
 ) -> Engine:
-    """An engine on this machine's GPU with the kernels that an older one would get. It takes `precision` and `tiling`."""
+    """An engine with the kernels that an older GPU would get. It also takes `precision` and `tiling`."""
     handover, convention = _translate(model, inputs, dynamic_shapes)
     options = build_options("cuda", None, handover.traced.home, capability=capability, **keywords)
     return TorchEngine(handover, convention, options)

@@ -22,7 +22,8 @@ static int pop(void) { return printf("</>"); }
 int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get) {
   NvtxFunctionTable table;
   unsigned size;
-  ((const NvtxExportTableCallbacks*)get(NVTX_ETID_CALLBACKS))->GetModuleFunctionTable(NVTX_CB_MODULE_CORE, &table, &size);
+  const NvtxExportTableCallbacks* callbacks = (const NvtxExportTableCallbacks*)get(NVTX_ETID_CALLBACKS);
+  callbacks->GetModuleFunctionTable(NVTX_CB_MODULE_CORE, &table, &size);
   *table[NVTX_CBID_CORE_RangePushA] = (NvtxFunctionPointer)push;
   *table[NVTX_CBID_CORE_RangePop] = (NvtxFunctionPointer)pop;
   return size >= NVTX_CBID_CORE_SIZE;

@@ -1,4 +1,4 @@
-"""Work on the padding of a batch is skipped where no result depends on it. The emulator leaves NaN in what is skipped."""
+"""Work on a batch's padding is skipped where no result depends on it. The emulator leaves NaN in what is skipped."""
 
 import pytest
 import torch

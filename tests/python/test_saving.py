@@ -162,7 +162,8 @@ def test_nested_arguments_and_results(path):
 def test_loading_and_running_need_no_torch(path):
     tensorweld.compile(Function(lambda x: {"y": x * 2}), torch.ones(2), backend="cpu").save(path)
     program = (
-        "import sys, numpy, tensorweld; sys.modules['torch'] = None; engine = tensorweld.load(sys.argv[1], device='cpu');"
+        "import sys, numpy, tensorweld; sys.modules['torch'] = None;"
+        "engine = tensorweld.load(sys.argv[1], device='cpu');"
         "engine.save(sys.argv[1]); print(engine(numpy.ones(2, 'f4'))['y'])"
     )
     assert subprocess.check_output([sys.executable, "-c", program, path], text=True) == "[2. 2.]\n"

@@ -28,6 +28,8 @@ def keep_private() -> None:
     os.environ.update(LOOPBACK_ONLY | NO_REPORTS | token)
     # Ray's agent logs every second that it finds no dashboard, and would keep gigabytes of that.
     os.environ.setdefault("RAY_ROTATION_MAX_BYTES", str(16 << 20))
+    # Ray lowers its workers' priority, so any other busy process would hold up the replicas.
+    os.environ.setdefault("RAY_worker_niceness", "0")
     from ray._private.node import Node
 
     # Ray starts the dashboard's process even with the dashboard off. Its one task then is to gather usage data, for

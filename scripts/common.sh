@@ -43,8 +43,10 @@ install_dependencies() {
   if [[ -d $toolkit ]]; then export CUDA_PATH=${CUDA_PATH:-$toolkit}; fi
 }
 
+configure() { cmake --preset release --log-level=WARNING -DPython_EXECUTABLE="$(command -v python3)"; }
+
 # Builds the named targets. The Python extension lands in python/tensorweld.
 build() {
-  cmake --preset release --log-level=WARNING -DPython_EXECUTABLE="$(command -v python3)"
+  configure
   cmake --build "$build_folder" --target "$@"
 }

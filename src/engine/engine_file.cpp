@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/files.h"
+#include "base/library.h"
 #include "base/parallel.h"
 #include "engine/layout.h"
 #include "runtime/driver.h"
@@ -50,16 +51,17 @@ EngineFile parse(weld::Sections sections) {
 class Mapping {
  public:
   Mapping(const std::filesystem::path& path, SharedBytes contents)
-      : name_(to_utf8(path)),
-        stream_(path, std::ios::binary),
-        contents_(std::move(contents)),
-        digest_(weld::digest(contents_)) {}
+      : name_(to_utf8(path)), contents_(std::move(contents)), digest_(weld::digest(contents_)) {
+    // Windows lets nobody shorten a mapped file, nor replace one that a stream has open.
+    if (!kIsWindows) stream_.open(path, std::ios::binary);
+  }
 
   void check() {
     const std::lock_guard lock(mutex_);
     try {
-      if (stream_.seekg(0, std::ios::end).tellg() == static_cast<std::streamoff>(contents_.size()) &&
-          weld::digest(contents_) == digest_ && !weld::unpack(contents_).empty()) {
+      const bool is_whole =
+          kIsWindows || stream_.seekg(0, std::ios::end).tellg() == static_cast<std::streamoff>(contents_.size());
+      if (is_whole && weld::digest(contents_) == digest_ && !weld::unpack(contents_).empty()) {
         return;
       }
     } catch (const UserError&) {  // The cause is the same.

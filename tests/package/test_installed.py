@@ -113,7 +113,7 @@ def test_the_command_line_runs_a_model(model, folder):
 
 def test_the_cache_is_in_the_users_folder(folder):
     variable = "LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME"
-    told = run(sys.executable, "-m", "tensorweld", "cache", "info", TENSORWELD_CACHE_DIR="", **{variable: str(folder)})
+    told = run(sys.executable, "-m", "tensorweld", "cache", "show", TENSORWELD_CACHE_DIR="", **{variable: str(folder)})
     assert str(folder / "tensorweld") in told
 
 
@@ -142,7 +142,9 @@ def test_the_c_library_loads_an_engine(model, folder):
     library.tensorweld_last_error.restype = ctypes.c_char_p
     assert library.tensorweld_abi_version() == tensorweld.ABI_VERSION
     engine = ctypes.c_void_p()
-    assert library.tensorweld_load(str(saved).encode(), None, ctypes.byref(engine)) == 0, library.tensorweld_last_error()
+    assert library.tensorweld_load(str(saved).encode(), None, ctypes.byref(engine)) == 0, (
+        library.tensorweld_last_error()
+    )
     assert library.tensorweld_load(b"absent.weld", None, ctypes.byref(engine)) != 0
     assert b"absent.weld" in library.tensorweld_last_error()
 
@@ -151,7 +153,16 @@ def test_the_c_library_loads_an_engine(model, folder):
 def test_a_cmake_project_finds_the_package(model, tmp_path):
     build = tmp_path / "build"
     output = f"-DCMAKE_RUNTIME_OUTPUT_DIRECTORY_RELEASE={tmp_path}"
-    run("cmake", "-S", EXAMPLES / "deploy", "-B", build, f"-DCMAKE_PREFIX_PATH={PACKAGE}", "-DCMAKE_BUILD_TYPE=Release", output)
+    run(
+        "cmake",
+        "-S",
+        EXAMPLES / "deploy",
+        "-B",
+        build,
+        f"-DCMAKE_PREFIX_PATH={PACKAGE}",
+        "-DCMAKE_BUILD_TYPE=Release",
+        output,
+    )
     run("cmake", "--build", build, "--config", "Release")
     plain = shutil.copy(model, tmp_path / "model.onnx")
     path = f"{PACKAGE / 'bin'}{os.pathsep}{os.environ['PATH']}"

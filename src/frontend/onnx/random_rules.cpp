@@ -34,7 +34,7 @@ Formula unit_interval(const Formula& bits, int half) {
   return ((half == 0 ? bits : bits / 0x1p32) & 0xffffff).to(DType::Float32) * 0x1p-24;
 }
 
-Shape shape_of(const Call& c) {
+Shape shape_of_draws(const Call& c) {
   if (!c.operands.empty()) return c[0]->shape;
   const Integers sizes = c.integers("shape");
   return {sizes.begin(), sizes.end()};
@@ -46,12 +46,12 @@ Operand typed(const Call& c, Value x) {
 
 Results uniform(const Call& c) {
   const double low = c.real("low", 0);
-  return typed(c, unit_interval(random_bits(c, shape_of(c)), 0) * (c.real("high", 1) - low) + low);
+  return typed(c, unit_interval(random_bits(c, shape_of_draws(c)), 0) * (c.real("high", 1) - low) + low);
 }
 
 /// By Box and Muller's transform.
 Results normal(const Call& c) {
-  const Formula bits = random_bits(c, shape_of(c));
+  const Formula bits = random_bits(c, shape_of_draws(c));
   const Formula radius = ((-unit_interval(bits, 0) + 1).apply(Function::Log) * -2).apply(Function::Sqrt);
   const Formula standard = radius * (unit_interval(bits, 1) * (2 * std::numbers::pi)).apply(Function::Cos);
   return typed(c, standard * c.real("scale", 1) + c.real("mean", 0));

@@ -91,7 +91,11 @@ Value find_bare(Rewriter& r, Value old) {
   Value left = r[old->inputs[0]];
   Value right = r[old->inputs[1]];
   if (Value normalize = find_normalize(r, left, right, divides)) return normalize;
-  return divides ? find_softmax(r, left, right) : find_normalize(r, right, left, divides);
+  if (divides) return find_softmax(r, left, right);
+  Value factor = unbroadcast(right);
+  const bool is_reciprocal = factor->is(Function::Div) && uniform_value(factor->inputs[0]) == 1;
+  Value softmax = is_reciprocal ? find_softmax(r, left, factor->inputs[1]) : nullptr;
+  return softmax != nullptr ? softmax : find_normalize(r, right, left, divides);
 }
 
 /// `old`, a user of the composite `operand`, as part of that composite, or null.

@@ -55,7 +55,7 @@ def main() -> None:
     module = torch_tensorrt.dynamo.compile(program, device=device, require_full_compilation=True)
     print(f"{options.model} on {module.engine.report().device}, for batch 1 to 64 and length 8 to 512")
     print(f"Targets: at most {MOST_SLOWDOWN}x the static time, and a first call under {MOST_FIRST_CALL_MS} ms")
-    print(f"{'shape':>8} {'static us':>10} {'dynamic us':>10} {'ratio':>13} {'first call ms':>14} {'difference':>10}")
+    print("   shape  static us dynamic us         ratio  first call ms extra ms difference")
     for name in options.shapes:
         inputs = tokens(tuple(map(int, name.split("x"))), device)
         # From the same trace, with the sizes fixed before the compiler sees them.
@@ -72,7 +72,7 @@ def main() -> None:
         ratio = times[1] / times[0]
         print(
             f"{name:>8} {times[0]:10.0f} {times[1]:10.0f} {ratio:6.2f} {verdict(ratio <= MOST_SLOWDOWN):6}"
-            f" {first:7.1f} {verdict(first < MOST_FIRST_CALL_MS):6} {difference:10.1e}",
+            f" {first:7.1f} {verdict(first < MOST_FIRST_CALL_MS):6} {first - times[1] / 1e3:8.1f} {difference:10.1e}",
             flush=True,
         )
 

@@ -98,13 +98,15 @@ void add_attention_step(PlanBuilder& plan, const Group& group, int64_t keys_leng
   KernelWriter kernel(plan);
   Problem problem = common_problem(kernel, group);
   int mask_registers = 0;
-  const int mask_width = mask != nullptr ? vector_width(keys->dim(2), 2) : 0;
+  // A lane's two rows share their loads if all queries have one mask, and a warp shares them if that is a bool.
+  const bool same_for_all =
+      mask != nullptr && mask->is<op::Broadcast>() && (mask->inputs[0]->rank() < 2 || mask->inputs[0]->dim(-2) == 1);
+  const bool is_of_keys = same_for_all && mask->dtype == DType::Bool;
+  const int mask_width = mask == nullptr ? 0 : is_of_keys ? 1 : vector_width(keys->dim(2), 2);
+  problem.constant("kMaskIsOfKeys", is_of_keys);
   if (mask != nullptr) {
     Reader reader(kernel, mask, mask->shape, mask_width);
-    // A lane's two rows share their loads if all queries have one mask.
-    const bool same_for_all =
-        mask->is<op::Broadcast>() && (mask->inputs[0]->rank() < 2 || mask->inputs[0]->dim(-2) == 1);
-    mask_registers = reader.registers().total() * (same_for_all ? 8 : 16) / mask_width;
+    mask_registers = reader.registers().total() * (is_of_keys ? 1 : same_for_all ? 8 : 16) / mask_width;
     problem.add(reader.to_struct("Mask"));
   } else {
     problem.add("struct Mask {};");

@@ -160,6 +160,16 @@ std::vector<Result> results_of(const Graph& graph) {
   return results;
 }
 
+/// What no kernel needs as shared memory serves as L1, on which scattered reads depend.
+int carveout_for(const Program& program) {
+  constexpr int64_t kMostBlocks = 16;
+  int most = 0;
+  for (const Kernel& kernel : program.kernels) most = std::max(most, kernel.shared_bytes);
+  const int64_t bytes = kMostBlocks * (most + kReservedSharedBytes);
+  return static_cast<int>(
+      std::min<int64_t>(divide_up(100 * bytes, program.target.shared_bytes_per_multiprocessor), 100));
+}
+
 /// Expands the composites that no kernel takes, and fuses the call.
 Fusion expand_and_fuse(Graph& graph, const Target& target) {
   PassRunner run(graph);
@@ -219,6 +229,7 @@ Program lower_and_trace(Graph& graph, const Target& target, Choices& choices, st
   }
   const std::vector<Result> prepared = program.prepared();
   build_plan(program, Phase::Preparation, fuse(graph, values_of(prepared), Phase::Preparation, target), prepared);
+  program.program().shared_carveout = carveout_for(program.program());
   return std::move(program.program());
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 /// A variant serves up to twice the rows of the next. Beyond these, a matmul has one tile of rows or several waves.
 constexpr int64_t kFewestRows = 64;
-constexpr int64_t kMostRows = 8192;
+constexpr int64_t kMostRows = 16384;
 /// Matmuls with fewer weights take about the same time under any tiling.
 constexpr int64_t kLeastWeights = int64_t{1} << 17;
 

@@ -8,7 +8,8 @@
 //   if kIsPadded, extents() as live_rows.cuh leaves them, and if kSkipsQueries, only live queries are needed
 //   query_map(), key_map() and value_map() on Hopper; elsewhere query(), key() and value() give the address of a line
 //   output(batch, head, query), the address of a line of Element or Float8, and output_factor()
-//   if kMaskWidth is not 0: the accessor Mask (batch, head, query, key) of that width, and kMaskIsAdded
+//   if kMaskWidth is not 0: the accessor Mask (batch, head, query, key) of that width, kMaskIsAdded, and
+//   kMaskIsOfKeys if it is a bool that all queries share
 #pragma once
 
 #include "backend/cuda/kernels/attention_feed.cuh"
@@ -59,7 +60,8 @@ class Attention {
   static constexpr int kColumns = 16 * divide_up(P::kValueSize, 16);
   static constexpr int kSlots = kColumns / 16 + 1;
   static constexpr int kMaskWidth = greatest(P::kMaskWidth, 1);
-  using Masks = typename P::Mask[kScores / kMaskWidth];
+  static constexpr int kMasks = P::kMaskIsOfKeys ? divide_up(kOwnKeys, kWarp) : kScores / kMaskWidth;
+  using Masks = typename P::Mask[kMasks];
   // An added mask can be as low as floats go, so then scores are scaled at once and meet log2(e) only as differences.
   static constexpr float kExponentScale = P::kMaskIsAdded ? kLog2E : P::kScale * kLog2E;
 
@@ -142,9 +144,10 @@ class Attention {
   TW_INLINE void fetch_masks([[maybe_unused]] Masks& masks, [[maybe_unused]] const Part& part,
                              [[maybe_unused]] int tile) const {
     if constexpr (P::kMaskWidth > 0) {
-      TW_EACH(m, kScores / kMaskWidth) {
+      TW_EACH(m, kMasks) {
         const int i = m * kMaskWidth;
-        const Index key = part.first_key + tile * P::kKeys + first_line() + column_of(i);
+        const int column = P::kMaskIsOfKeys ? least(m * kWarp + lane_index(), kOwnKeys - 1) : column_of(i);
+        const Index key = part.first_key + tile * P::kKeys + first_line() + column;
         masks[m].prepare(p_, part.batch, part.head, least(part.first_query + row(half_of(i)), p_.queries() - 1),
                          p_.keys() % P::kKeys == 0 ? key : least(key, p_.keys() - kMaskWidth));
         masks[m].fetch(p_);
@@ -175,8 +178,17 @@ class Attention {
   }
 
   TW_INLINE void hide(float (&scores)[kScores], [[maybe_unused]] Masks& masks, Index first_key) const {
-    if constexpr (P::kMaskWidth > 0) {
-      TW_EACH(m, kScores / kMaskWidth) {
+    if constexpr (P::kMaskIsOfKeys) {
+      // A lane has loaded one key of each 32, and most tiles hide none.
+      uint32_t visible[kMasks];
+      uint32_t all = ~0U;
+      TW_EACH(m, kMasks) all &= visible[m] = lanes_where(masks[m].finish(p_)[0]);
+      if (all != ~0U) {
+        TW_EACH(m, kMasks) visible[m] >>= 2 * lane_in_quad();
+        TW_EACH(i, kScores) scores[i] = (visible[i / 16] >> (i % 16 / 4 * 8 + i % 2) & 1) != 0 ? scores[i] : -kInfinity;
+      }
+    } else if constexpr (P::kMaskWidth > 0) {
+      TW_EACH(m, kMasks) {
         const auto mask = masks[m].finish(p_);
         TW_EACH(j, kMaskWidth) {
           float& score = scores[m * kMaskWidth + j];

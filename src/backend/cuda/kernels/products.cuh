@@ -139,13 +139,21 @@ class Products {
   /// Of each 4 blocks of 8 columns, a lane has one pair. Afterwards it has the 4 pairs of one block.
   TW_INLINE void gather_runs() {
     static_assert(P::kRun == 8);
-    TW_EACH(turn, 2) TW_EACH(i, kBlocks * kSums) {
-      const int apart = 4 << turn;
-      if ((i & apart) != 0) continue;
-      const bool is_upper = (lane_in_quad() >> turn & 1) != 0;
-      const Sum traded = shuffle_xor(is_upper ? sums_[i] : sums_[i + apart], 1 << turn);
-      sums_[i] = is_upper ? traded : sums_[i];
-      sums_[i + apart] = is_upper ? sums_[i + apart] : traded;
+    trade<0>();
+    trade<1>();
+  }
+  template <int kTurn>
+  TW_INLINE void trade() {
+    constexpr int kApart = 4 << kTurn;
+    const bool is_upper = (lane_in_quad() >> kTurn & 1) != 0;
+    TW_EACH(pair, kBlocks * kSums / 2) {
+      const int i = pair / kApart * 2 * kApart + pair % kApart;
+      // As values, since a choice between two places would put all the sums in memory.
+      const Sum low = sums_[i];
+      const Sum high = sums_[i + kApart];
+      const Sum traded = shuffle_xor(is_upper ? low : high, 1 << kTurn);
+      sums_[i] = is_upper ? traded : low;
+      sums_[i + kApart] = is_upper ? high : traded;
     }
   }
 

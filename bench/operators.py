@@ -96,7 +96,7 @@ CASES: dict[str, tuple[Callable[[Shape], Case], Sequence[Shape]]] = {
     "linear": (layer(lambda width: torch.nn.Linear(width, width)), SQUARES),
     "matmul": (on(torch.matmul, 2), [*SQUARES, (96, 512, 512)]),
     "attention": (on(F.scaled_dot_product_attention, 3), HEADS),
-    "attention, causal": (on(lambda *x: F.scaled_dot_product_attention(*x, is_causal=True), 3), HEADS),
+    "attention, causal": (on(lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True), 3), HEADS),
 }
 
 

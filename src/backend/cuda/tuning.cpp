@@ -36,13 +36,27 @@ std::vector<std::byte> sample_of(DType dtype, int64_t count) {
   return bytes;
 }
 
+bool is_padding_mask(const Program& program, int input) {
+  const auto is_input = [&](const Argument& argument) {
+    const Buffer* buffer = buffer_of(argument);
+    return buffer != nullptr && *buffer == Buffer{Buffer::Space::Input, input};
+  };
+  return std::ranges::any_of(program.call.steps, [&](const Step& step) {
+    return step.summary.kernel == "live_rows" && std::ranges::any_of(step.arguments, is_input);
+  });
+}
+
 /// The tensors of a call of the typical sizes.
 class SampleCall {
  public:
-  SampleCall(const Signature& signature, int device) {
+  SampleCall(const Program& program, int device) {
+    const Signature& signature = program.signature;
     for (const Port& port : signature.inputs) {
       for (const Size& symbol : element_count(port.shape).symbols()) sizes_[symbol.to_string()] = symbol.typical();
-      const std::vector<std::byte> bytes = sample_of(port.dtype, element_count(port.shape).typical());
+      std::vector<std::byte> bytes = sample_of(port.dtype, element_count(port.shape).typical());
+      // With zeros, nearly all rows would be skipped.
+      if (is_padding_mask(program, static_cast<int>(inputs_.size())))
+        std::fill_n(bytes.begin(), bytes.size() / 2, std::byte{1});
       memory_.emplace_back(device, bytes.size()).upload(bytes.data(), bytes.size());
       inputs_.push_back(memory_.back().data());
     }
@@ -62,8 +76,8 @@ class SampleCall {
 
 class Tuner {
  public:
-  Tuner(const Workshop& workshop, const Signature& signature, const std::vector<Choices::Made>& made)
-      : workshop_(workshop), call_(signature, workshop.device) {
+  Tuner(const Workshop& workshop, const Program& program, const std::vector<Choices::Made>& made)
+      : workshop_(workshop), call_(program, workshop.device) {
     for (const Choices::Made& choice : made) candidates_.try_emplace(choice.problem, choice.candidates);
   }
 
@@ -175,7 +189,12 @@ Picks tune(const Workshop& workshop) {
     for (std::string problem; std::getline(lines, problem);) std::getline(lines, picks[problem]);
     return picks;
   }
-  picks = Tuner(workshop, program.signature, choices.made).run();
+  try {
+    picks = Tuner(workshop, program, choices.made).run();
+  } catch (const UserError& error) {
+    log_warning("the model is not tuned, because a call on made-up inputs failed: {}", error.what());
+    return {};
+  }
   std::string text;
   for (const auto& [problem, tiling] : picks) text += formatted("{}\n{}\n", problem, tiling);
   cache.store_text("tunings", key, text);

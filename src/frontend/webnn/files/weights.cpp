@@ -52,7 +52,8 @@ Weights::Weights(const fs::path& graph, fs::path manifest, fs::path data) : path
 void Weights::index_safetensors() {
   for (const auto& [name, dtype, shape, bytes] : read_safetensors({contents_, nullptr})) {
     const auto begin = static_cast<uint64_t>(bytes.data() - contents_.data());
-    entries_[name] = {dtype, shape_from(Json(std::vector<uint64_t>(shape.begin(), shape.end()))), begin, begin + bytes.size()};
+    entries_[name] = {dtype, shape_from(Json(std::vector<uint64_t>(shape.begin(), shape.end()))), begin,
+                      begin + bytes.size()};
   }
 }
 

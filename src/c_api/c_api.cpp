@@ -47,6 +47,8 @@ int64_t most_bytes(DType dtype, std::span<const int64_t> shape) {
   }
 }
 
+}  // namespace
+
 /// A TensorInfo as C sees it. It points into itself and into the engine.
 struct Description {
   explicit Description(const TensorInfo& tensor) {
@@ -73,6 +75,8 @@ struct Description {
   std::vector<const char*> names;
   tensorweld_tensor_info info{};
 };
+
+namespace {
 
 class OutputTooSmall : public UserError {
  public:

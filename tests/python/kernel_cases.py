@@ -145,6 +145,13 @@ CASES = {
     "matmul_by_rows_of_an_input": lambda: function(
         torch.matmul, random(2, 70, 520), random(2, 520, 200), kernels=["matmul"]
     ),
+    "matmul_scaled_by_a_scalar": lambda: function(
+        lambda x, w, s: F.linear(x, w) * (s * s),
+        random(9, 64),
+        random(32, 64),
+        torch.tensor(0.7).half(),
+        kernels=["matmul"],
+    ),
     "matmul_by_an_input": lambda: function(F.linear, random(70, 200), random(104, 200), kernels=["matmul"]),
     "matmul_with_moved_rows": lambda: function(
         lambda x, w, y: (x @ w).view(4, 9, 3, 12).permute(1, 2, 0, 3) + y,

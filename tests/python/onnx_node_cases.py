@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections import Counter
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
@@ -20,6 +21,8 @@ WIDENED = {
     r"logsoftmax_small_log_probability_float64.*_expanded.*": (1e-3, 2**-52, "the graph adds a small term to 1"),
     r"dft_inverse(_opset19)?": (1e-3, 1e-6, "the expected zeros hold float32's rounding of 2e-7"),
 }
+# ONNX leaves a float outside an integer's range undefined, and the expected values there change with ml_dtypes.
+PARTLY_UNDEFINED = r"cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?"
 # By the names of cases: what the refusal says.
 REFUSED = {r"not_\dd": "opset 1,"}
 # Its expected values count the part of a window that hangs over the padding. ONNX Runtime and PyTorch do not.
@@ -80,7 +83,12 @@ def check(name, run, widened=True):
     for inputs, outputs in case.data_sets:
         feed = {info.name: _array(value) for info, value in zip(case.model.graph.input, inputs, strict=False)}
         for actual, expected in zip(run(case.model, feed), outputs, strict=True):
-            _compare(actual, _array(expected), rtol, atol)
+            expected = _array(expected)
+            if re.fullmatch(PARTLY_UNDEFINED, name):
+                given, limits = _array(inputs[0]), ml_dtypes.iinfo(expected.dtype)
+                defined = (given >= limits.min) & (given <= limits.max)
+                actual, expected = actual[defined], expected[defined]
+            _compare(actual, expected, rtol, atol)
 
 
 def on_tensorweld(backend):

@@ -26,7 +26,8 @@ int result_instructions(const Group& group) {
   int instructions = group.side_result != nullptr ? 6 : 2;
   for (Value node : group.nodes) {
     const auto* map = node->as<op::Map>();
-    if (map != nullptr && node->dim(-1) != 1) instructions += info(map->function).domain == Domain::Float ? 9 : 1;
+    if (map != nullptr && node->rank() > 0 && node->dim(-1) != 1)
+      instructions += info(map->function).domain == Domain::Float ? 9 : 1;
   }
   return instructions;
 }

@@ -80,12 +80,6 @@ Operand convert(Builder& b, Value x, ElementType type, bool saturate) {
     return {ops::round_to_format(b, b.cast(x, dtype), *format, saturate), type};
   }
   const int levels = 1 << onnx::bit_width(type);
-  if (is_float(x->dtype)) {
-    // ONNX leaves a float outside the range undefined. Its reference gives 0.
-    const Formula whole = Formula(b, x).apply(Function::Trunc);
-    const int least = is_signed(type) ? -levels / 2 : 0;
-    return {whole.where(whole.above(least - 1) & whole.below(least + levels), 0).to(dtype), type};
-  }
   const Formula low = Formula(b, x).to(dtype) & (levels - 1);
   return {is_signed(type) ? low.apply(Function::Xor, levels / 2) - levels / 2 : low, type};
 }

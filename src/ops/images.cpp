@@ -62,7 +62,7 @@ Value transposed_convolution(Builder& b, Value x, Value filter, const Window& wi
   // It is a convolution by the mirrored filter, of the input spread out by the stride. Rather than multiply the zeros
   // in between, each phase of the stride gets its own taps and output channels, which are interleaved afterwards.
   const auto axes = static_cast<int>(window.size.size());
-  const Size outputs = filter->dim(-1);
+  const Size& outputs = filter->dim(-1);
   Value zero = b.scalar(false, x->dtype);
   Window dense = window;
   Shape taps = {groups, floor_div(filter->dim(0), groups)};

@@ -78,6 +78,13 @@ std::shared_ptr<Delegate> find_delegate(std::string_view name) {
 
 std::string open_backend(std::string_view name, Device device) {
   if (name == "cpu") return "tensorweld's evaluator";
+  if (name == "tensorrt" && device.is_cuda()) {
+    constexpr int kOldest = 75;
+    // It would import on such a card, and then build nothing.
+    if (const int capability = cuda::device_target(device.index).capability; capability < kOldest) {
+      throw UserError("TensorRT takes a GPU of capability {} or later, and this one has {}", kOldest, capability);
+    }
+  }
   if (name != "cuda") return find_delegate(name)->open(device);
   return cuda::Nvrtc(cuda::device_target(device.index).capability, cuda::BinaryFormat::Cubin).description();
 }

@@ -78,7 +78,7 @@ std::shared_ptr<Delegate> find_delegate(std::string_view name) {
 
 std::string open_backend(std::string_view name, Device device) {
   if (name == "cpu") return "tensorweld's evaluator";
-  if (name == "tensorrt" && device.is_cuda()) {
+  if (name == "tensorrt" && device.is_cuda() && cuda::device_count() > 0) {
     constexpr int kOldest = 75;
     // It would import on such a card, and then build nothing.
     if (const int capability = cuda::device_target(device.index).capability; capability < kOldest) {

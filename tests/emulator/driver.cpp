@@ -11,6 +11,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/private_files.h"
 #include "emulator/queue.h"
 #include "runtime/driver_api.h"
 
@@ -357,7 +358,7 @@ Status cuModuleLoadData(Module* module, const void* image) {
             "this binary is for a real GPU; set CUDA_PATH to the emulator's folder");
     uint64_t size = 0;
     std::memcpy(&size, bytes + sizeof(emulator::kBinaryMagic), sizeof(size));
-    const emulator::TemporaryFolder folder;
+    const TemporaryFolder folder;
     write_file_atomically(folder.path() / "kernel.so", {bytes + sizeof(emulator::kBinaryMagic) + sizeof(size), size});
     void* library = dlopen((folder.path() / "kernel.so").c_str(), RTLD_NOW | RTLD_LOCAL);
     if (library == nullptr) throw UserError("{}", dlerror());

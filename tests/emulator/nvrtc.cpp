@@ -13,6 +13,7 @@
 #include "backend/cuda/nvrtc_api.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/private_files.h"
 #include "emulator/device/machine.h"
 #include "emulator/support.h"
 
@@ -67,7 +68,7 @@ bool run(std::vector<std::string> command, const fs::path& folder) {
 }
 
 bool compile(OpaqueNvrtcProgram& program, std::string_view architecture) {
-  const emulator::TemporaryFolder folder;
+  const TemporaryFolder folder;
   for (const auto& [name, text] : program.files) {
     write_file_atomically(folder.path() / name, std::as_bytes(std::span(text)));
   }

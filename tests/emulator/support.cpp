@@ -3,8 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <atomic>
-#include <cstdlib>
 #include <cstring>
 #include <new>
 
@@ -39,18 +37,6 @@ void GuardedMemory::poison() const {
 
 bool GuardedMemory::slack_is_poisoned() const {
   return std::all_of(data_ + size_, data_ + padded_, [](char byte) { return byte == static_cast<char>(kPoison); });
-}
-
-TemporaryFolder::TemporaryFolder() {
-  static std::atomic<int> count = 0;
-  std::string name = std::filesystem::temp_directory_path() / formatted("tensorweld-{}-XXXXXX", count++);
-  if (mkdtemp(name.data()) == nullptr) throw UserError("cannot make {}: {}", name, std::strerror(errno));
-  path_ = name;
-}
-
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
 }
 
 }  // namespace tensorweld::emulator

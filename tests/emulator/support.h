@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 
 namespace tensorweld::emulator {
 
@@ -27,20 +26,6 @@ class GuardedMemory {
   size_t size_, padded_, mapped_;
   char* mapping_;
   char* data_;
-};
-
-/// A folder of our own that is removed with all it holds. No two in one process have had the same name.
-class TemporaryFolder {
- public:
-  TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder();
-
-  const std::filesystem::path& path() const { return path_; }
-
- private:
-  std::filesystem::path path_;
 };
 
 }  // namespace tensorweld::emulator

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "base/private_files.h"
 #include "emulator/support.h"
 #include "ops/builder.h"
 #include "runtime/cuda_device.h"
@@ -25,7 +26,7 @@ class DeployTest : public testing::TestWithParam<const char*> {
   Graph graph;
   Builder b{graph};
   std::vector<Floats> weights;
-  emulator::TemporaryFolder folder;
+  TemporaryFolder folder;
   tensorweld_engine* engine = nullptr;
 };
 

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/library.h"
+#include "base/private_files.h"
 #include "emulator/support.h"
 #include "random/graphs/seeds.h"
 
@@ -52,7 +53,7 @@ extern "C" __global__ void halve(tensorweld::Half* x) { *x = tensorweld::round_t
     return text_of(program.kernels[0].binary);
   }
 
-  emulator::TemporaryFolder folder;
+  TemporaryFolder folder;
 };
 
 TEST_F(Compile, GivesACubinForEveryKnownTarget) {
@@ -95,7 +96,7 @@ TEST_F(Compile, ReportsTheCompilersLog) {
 }
 
 TEST(Nvrtc, NamesTheCureAndThePipPackagesThatItTried) {
-  const emulator::TemporaryFolder root;
+  const TemporaryFolder root;
   const fs::path broken = root.path() / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12";
   write_file_atomically(broken, {});
   add_library_root(root.path());

@@ -125,9 +125,11 @@ class TorchPath {
     state_ = std::move(state);
   }
 
-  /// Engine.__call__. Anything but the example's flat list of torch tensors goes to the Python class.
+  /// Engine.__call__. Anything but the example's flat list of torch tensors that want no gradients goes to the Python
+  /// class.
   nb::object call(nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
-    if (!flat_inputs_ || kwargs.size() != 0 || args.size() != given_inputs_ || !are_tensors(args)) {
+    if (!flat_inputs_ || kwargs.size() != 0 || args.size() != given_inputs_ || !are_tensors(args) ||
+        want_gradients(args)) {
       return self.attr("_call_nested")(args, kwargs);
     }
     Frame frame;
@@ -175,6 +177,13 @@ class TorchPath {
       if (!PyObject_TypeCheck(value.ptr(), type)) return false;
     }
     return true;
+  }
+
+  bool want_gradients(const nb::tuple& tensors) const {
+    for (const nb::handle tensor : tensors) {
+      if (attribute(tensor, requires_grad_name_).ptr() == Py_True) return true;
+    }
+    return false;
   }
 
   const nb::tuple& checked(const nb::tuple& tensors) const {
@@ -331,7 +340,8 @@ class TorchPath {
   std::shared_ptr<const std::vector<State>> state_;
   std::vector<Output> outputs_;
   nb::object data_ptr_name_ = interned("data_ptr"), device_name_ = interned("device"), dtype_name_ = interned("dtype"),
-             shape_name_ = interned("shape"), stride_name_ = interned("stride");
+             shape_name_ = interned("shape"), stride_name_ = interned("stride"),
+             requires_grad_name_ = interned("requires_grad");
 };
 
 /// The base of the Python class Engine.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -122,7 +123,7 @@ class Engine(_core.Caller):
     def _run_any(self, values: Sequence[Any]) -> list[Any]:
         tensors, are_arrays = self._access.as_tensors(values, self.input_names)
         written = [i for i in self._access.copied_arrays(values) if self._may_write(i, values[i])]
-        results = self._run(tensors, are_arrays)
+        results = self._access.refusing_gradients(functools.partial(self._run, tensors, are_arrays), tensors)
         for i in written:
             values[i][...] = tensors[i].numpy()
         return self._access.as_arrays(results, self.output_names) if are_arrays else results

@@ -174,4 +174,4 @@ def test_a_block_without_gradients_does_not_turn_them_on_for_the_rest():
 
     ours, x = compiled(function), torch.randn(2, 4)
     agree(ours, function, x)
-    assert not ours(x).requires_grad and torch.is_grad_enabled()
+    assert ours(x).requires_grad and torch.is_grad_enabled()

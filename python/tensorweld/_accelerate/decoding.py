@@ -14,9 +14,10 @@ from typing import Any
 import torch
 from transformers import cache_utils as caches
 
-from tensorweld._accelerate.engines import Task, agree, autocast_state
+from tensorweld._accelerate.engines import Task, agree
 from tensorweld._accelerate.forward import Forward, is_being_recorded
 from tensorweld._accelerate.variant import Favourite
+from tensorweld._pytorch.gradients import autocast_state
 
 # Each capacity takes a CUDA graph of its own, and each growth a copy.
 _CAPACITY_STEP, _LAST_CAPACITY_STEP = 256, 32

@@ -14,13 +14,13 @@ from typing import Any
 
 import torch
 
-from tensorweld._accelerate.gradients import Recomputed
 from tensorweld._accelerate.values import Flattener, Pattern, assemble
 from tensorweld._accelerate.variant import Favourite, Function, Settings, Variant, Varying
 from tensorweld._accelerate.watch import Structure, Watch
 from tensorweld._core import Error, Profile
 from tensorweld._pytorch.build import TorchEngine
 from tensorweld._pytorch.export import TRACING
+from tensorweld._pytorch.gradients import Recomputation, Tensors, autocast_state
 
 # Bounds on a program that never repeats itself, as when it passes another number to every call.
 _MOST_VARIANTS = 16
@@ -54,11 +54,12 @@ class Compiled:
         return [variant for variants in self.variants.values() for variant in variants]
 
 
-def autocast_state() -> Any:
-    """False, or the dtype for each kind of device."""
-    return torch._C._is_any_autocast_enabled() and tuple(
-        torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")
-    )
+def _rehearsed(function: Callable[..., Any], *arguments: Any) -> Any:
+    token = is_rehearsing.set(True)
+    try:
+        return function(*arguments)
+    finally:
+        is_rehearsing.reset(token)
 
 
 class _Call:
@@ -71,14 +72,18 @@ class _Call:
         types = tuple([(tensor.dtype, tensor.device, tensor.ndim) for tensor in self.tensors])
         self.kind = task, self.pattern, types, autocast_state()
 
-    def flat_eager(self, forward: Callable[..., Any], *tensors: torch.Tensor) -> list[torch.Tensor]:
-        return self.flat_results(self.task.function(forward, *assemble(self.pattern, tensors)), tensors)
 
-    def flat_results(self, results: Any, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        flatten = Flattener(tensors)
-        flatten.opens_objects = True
-        flatten(results)
-        return flatten.tensors[len(tensors) :]
+def _flat_results(results: Any, inputs: Tensors) -> list[torch.Tensor]:
+    flatten = Flattener(inputs)
+    flatten.opens_objects = True
+    flatten(results)
+    return flatten.tensors[len(inputs) :]
+
+
+def _again(
+    function: Function, forward: Callable[..., Any], pattern: Pattern, inputs: Tensors, weights: Tensors
+) -> tuple[Tensors, Tensors]:
+    return _flat_results(_rehearsed(function, forward, *assemble(pattern, inputs)), inputs), weights
 
 
 class Engines:
@@ -118,27 +123,31 @@ class Engines:
         with self._lock:
             watch = self._follow()
             chosen = self._recent[0].chosen.get((call.kind, call.shapes))
-            parameters = watch.parameters() if torch.is_grad_enabled() else []
-            obstacle = _gradient_obstacle(call, self._module, parameters) if torch.is_grad_enabled() else None
+            held = watch.held_tensors() if torch.is_grad_enabled() else []
+            obstacle = _gradient_obstacle(call, self._module, held) if torch.is_grad_enabled() else None
             if obstacle or chosen is None:
-                token = is_rehearsing.set(True)
-                try:
-                    chosen = obstacle or watch.obstacle or self._choose(call, eager)  # type: ignore[assignment]
-                finally:
-                    is_rehearsing.reset(token)
+                chosen = obstacle or watch.obstacle or _rehearsed(self._choose, call, eager)  # type: ignore[assignment]
                 watch = self._follow()
             weights = chosen[0].weights if isinstance(chosen, tuple) else None
         if isinstance(chosen, str):
             self.eager_calls[chosen] += 1
             return eager()
         variant, engine = chosen  # type: ignore[misc]
-        if not variant.is_repeatable and (results or parameters):
+        wanted = tuple([tensor.requires_grad for tensor in held])
+        if not variant.is_repeatable and (results or any(wanted)):
             self.eager_calls["it writes tensors or is partly compiled, and gradients are on"] += not results
             return eager()
         try:
-            if parameters:
-                again = functools.partial(call.flat_eager, watch.pinned(forward))
-                outputs = Recomputed.apply(engine, again, len(call.tensors), *call.tensors, *parameters)
+            if any(wanted):
+                if wanted not in variant.recomputations:  # Only PyTorch's own call tells which results are detached.
+                    theirs = _flat_results(_rehearsed(eager), call.tensors)
+                    variant.recomputations[wanted] = Recomputation(
+                        [i for i, x in enumerate(theirs) if not x.requires_grad]
+                    )
+                again = functools.partial(_again, task.function, watch.pinned(forward), call.pattern)
+                outputs = variant.recomputations[wanted].call(
+                    engine._run, (call.tensors, False), again, call.tensors, held
+                )
             else:
                 outputs = engine._run(call.tensors, False)
         except Error:
@@ -257,7 +266,7 @@ class Engines:
         ones = variant.varying_ones(call.shapes)
         if any(ones) and not call.task.ignores_ones and ones not in variant.holds_at:
             variant.holds_at[ones] = variant.is_repeatable and agree(
-                engine(*call.tensors), call.flat_results(eager(), call.tensors)
+                engine(*call.tensors), _flat_results(eager(), call.tensors)
             )
         return (variant, engine) if variant.holds_at.get(ones, True) else None
 
@@ -317,11 +326,11 @@ class Engines:
         return reason
 
 
-def _gradient_obstacle(call: _Call, module: torch.nn.Module, parameters: list[torch.Tensor]) -> str | None:
+def _gradient_obstacle(call: _Call, module: torch.nn.Module, held: Tensors) -> str | None:
     """Why gradients are likely to be wanted, or could not be worked out later."""
-    if module.training or any(tensor.requires_grad for tensor in call.tensors) or call.kind[-1]:
-        return "gradients are on, in training mode, under autocast or for an input; use eval() and torch.no_grad()"
-    if any(parameter._backward_hooks for parameter in parameters):  # A second call would run them twice.
+    if module.training or any(tensor.requires_grad for tensor in call.tensors):
+        return "gradients are on, in training mode or for an input; use eval() and torch.no_grad()"
+    if any(tensor._backward_hooks for tensor in held):  # A second call would run them twice.
         return "gradients are on, and a parameter has hooks on its own; use torch.no_grad()"
     return None
 

@@ -18,6 +18,7 @@ from tensorweld._core import Error
 from tensorweld._pytorch import memory
 from tensorweld._pytorch.assignments import Attributes
 from tensorweld._pytorch.build import TorchEngine, Weights
+from tensorweld._pytorch.gradients import Recomputation
 from tensorweld._pytorch.pipeline import Compilation, Limits, Options, Shapes, capture
 from tensorweld._pytorch.refusals import layer_name
 from tensorweld._pytorch.tensors import identity
@@ -168,6 +169,7 @@ class Variant:
         self.is_repeatable = not any(each.updated for each in general._inputs) and not general.report().fallback_ops
         # By where a call has sizes of 1: whether it gives PyTorch's results, although it was traced at 2.
         self.holds_at: dict[tuple[bool, ...], bool] = {}
+        self.recomputations: dict[tuple[bool, ...], Recomputation] = {}  # By the tensors that want gradients.
 
     def _needs_no_copies(self, favourite: Favourite, watch: Watch, options: Settings) -> bool:
         """Whether the general engine reads the weights in place although there is room."""

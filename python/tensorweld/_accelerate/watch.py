@@ -124,9 +124,9 @@ class Watch:
         self._epoch = stamps.epoch
         return True
 
-    def parameters(self) -> list[torch.Tensor]:
-        """Those that want gradients."""
-        return list({id(tensor): tensor for tensor in self._current() if tensor.requires_grad}.values())
+    def held_tensors(self) -> list[torch.Tensor]:
+        """The module's own objects, each once."""
+        return list({id(tensor): tensor for tensor in self._current()}.values())
 
     def pinned(self, forward: Callable[..., Any]) -> Callable[..., Any]:
         """The root's forward, which computes as it does now even after the module's attributes have changed."""

@@ -15,12 +15,14 @@ from torch.fx import GraphModule
 
 from tensorweld._core import Error
 from tensorweld._pytorch.decompose import core_decompositions
+from tensorweld._pytorch.differentiable import Differentiable
 from tensorweld._pytorch.partition import Partition, as_traced
 from tensorweld._pytorch.pipeline import Options
 from tensorweld._pytorch.refusals import operator_name
 from tensorweld._pytorch.traced import Traced
 
 _OPTIONS = ("backend", "device", "freeze", "precision", "require_full_compilation", "tune")
+_TRANSFORM_DEPTHS = {torch._C._functorch._grad_increment_nesting: 1, torch._C._functorch._grad_decrement_nesting: -1}
 
 
 def backend(
@@ -35,14 +37,18 @@ def backend(
 
 
 def compile_graph(graph: GraphModule, example: Sequence[Any], options: Options, freeze: bool) -> Callable[..., Any]:
-    """Compiles one of Dynamo's graphs, for inference."""
+    """Compiles one of Dynamo's graphs."""
     direct: list[_Runner] = []
+    differentiable = Differentiable.of(graph, example)
     gradients_after = _drop_gradient_switches(graph)
 
     def compiler(functional: GraphModule, inputs: Sequence[Any]) -> Callable[[list[Any]], Any]:
         _tie_attention_lengths(functional)
         metadata: Any = TracingContext.get().fw_metadata
         weights = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
+        if differentiable:
+            writes = bool(metadata.mutated_inp_runtime_indices)
+            differentiable.note(functional, writes, weights if len(inputs) == len(example) else ())
         traced = Traced(functional, [node.name for node in functional.graph.find_nodes(op="placeholder")])
         runner = _Runner(
             options.rewrite(traced) if options.rewrite else traced, options, sorted(weights) if freeze else []
@@ -55,6 +61,8 @@ def compile_graph(graph: GraphModule, example: Sequence[Any], options: Options, 
     with torch.no_grad():
         wrapped = aot_autograd(fw_compiler=compiler, decompositions=table)(graph, example)
     run: Callable[..., Any] = direct[0].run if direct else wrapped
+    if differentiable:
+        run = differentiable.around(run, freeze)
     if gradients_after is None:
         return run
 
@@ -67,14 +75,25 @@ def compile_graph(graph: GraphModule, example: Sequence[Any], options: Options, 
 
 
 def _drop_gradient_switches(graph: GraphModule) -> bool | None:
-    """The end of a `no_grad` block would turn gradients on for the rest. Gives the mode that the graph leaves."""
-    switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
-    last = bool(switches[-1].args[0]) if switches else None
-    for node in switches:
-        graph.graph.erase_node(node)
-    if switches:
-        graph.recompile()
-    return last
+    """The end of a `no_grad` block would turn gradients on for the rest. Gives the mode that the graph leaves.
+
+    Only within a transform such as `torch.func.grad` does the mode decide values, so there it is kept.
+    """
+    switch, first = torch._C._set_grad_enabled, torch.is_grad_enabled()
+    mode, depth = first, 0
+    for node in list(graph.graph.nodes):
+        if node.target is switch:
+            mode = bool(node.args[0])
+            if depth == 0:
+                graph.graph.erase_node(node)
+        elif step := _TRANSFORM_DEPTHS.get(node.target):
+            depth += step
+            with graph.graph.inserting_after(node):
+                graph.graph.call_function(switch, (mode and depth > 0,))
+        elif depth == 0 and node.kwargs.get("create_graph"):
+            node.update_kwarg("create_graph", False)
+    graph.recompile()
+    return None if mode == first else mode
 
 
 def _needs_no_wrappers(metadata: Any) -> bool:

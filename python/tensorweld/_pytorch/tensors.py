@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from tensorweld._core import Error
+from tensorweld._pytorch.gradients import Refused
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -86,6 +87,13 @@ class TorchAccess:
         pairs = zip(values, names, strict=True)
         tensors = tuple(value if isinstance(value, torch.Tensor) else from_array(value, name) for value, name in pairs)
         return tensors, bool(values) and all(isinstance(value, np.ndarray | np.generic) for value in values)
+
+    @staticmethod
+    def refusing_gradients(run: Callable[[], list[torch.Tensor]], inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """What `run` gives. If the results were simply detached, what made the inputs would silently not train."""
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
+            return list(Refused.apply(run, *inputs))
+        return run()
 
     @staticmethod
     def copied_arrays(values: Sequence[Any]) -> list[int]:

@@ -34,8 +34,7 @@ class MutableTorchTensorRTModule:
         return torch.nn.Module._call_impl(self, *args, **kwargs)  # type: ignore[arg-type]  # For the model's hooks.
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        with torch.no_grad():
-            return self._forward(*args, **kwargs)
+        return self._forward(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name == "original_model":  # A copy that has no state yet.

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import tensorweld
+import tensorweld.torch
 from checking import Function, check, device_of
 
 
@@ -166,9 +167,25 @@ class Delay(torch.nn.Module):
         return before
 
 
-def test_a_submodule_s_buffer_that_is_assigned_anew():
+def through_numpy(x):
+    """Only Dynamo can trace it."""
+    return torch.from_numpy(x.numpy() * 2)
+
+
+def strictly(layer, x):
+    return tensorweld.torch.compile(torch.nn.Sequential(Function(through_numpy), layer), inputs=[x], strict=True)
+
+
+@pytest.mark.parametrize("around", [lambda layer: layer, torch.nn.Sequential], ids=["root", "submodule"])
+def test_a_buffer_that_is_returned_and_assigned_anew(around):
     (layer := Delay()).register_buffer("state", torch.zeros(4))
-    check(torch.nn.Sequential(layer), [torch.randn(4)], "cpu", others=[[torch.randn(4)]] * 2)
+    check(around(layer), [torch.randn(4)], "cpu", others=[[torch.randn(4)]] * 2)
+
+
+def test_a_strict_trace_keeps_what_is_assigned_to_a_buffer():
+    (layer := Delay()).register_buffer("state", torch.zeros(4))
+    model = strictly(layer, x := torch.ones(4))
+    assert [model(x)[0] for _ in range(3)] == [0, 2, 4] and layer.state[0] == 6
 
 
 def test_a_write_through_a_view_before_a_branch():
@@ -180,8 +197,33 @@ def test_a_write_through_a_view_before_a_branch():
     check(function, [torch.randn(2, 4)], "cpu")
 
 
+class Stateful(torch.nn.Module):
+    def __init__(self, state, update, read=lambda state: state):
+        super().__init__()
+        self.state, self.update, self.read = state, update, read
+
+    def forward(self, x):
+        self.state = self.update(self.state, x)
+        return self.read(self.state) * x
+
+
 @pytest.mark.filterwarnings("ignore:.*assigned during export")
-def test_state_in_a_plain_attribute_is_refused():
-    (layer := Delay()).state = torch.zeros(4)
-    with pytest.raises(tensorweld.Error, match="assign"):
-        tensorweld.compile(layer, torch.randn(4))
+@pytest.mark.parametrize("compiler", [tensorweld.compile, strictly])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (torch.zeros(4), torch.add),
+        (None, lambda state, x: x if state is None else state + x),
+        ((torch.zeros(4),), lambda state, x: (state[0] + x,), lambda state: state[0]),
+    ],
+    ids=["tensor", "none at first", "tuple"],
+)
+def test_state_in_a_plain_attribute_is_refused(arguments, compiler):
+    with pytest.raises(tensorweld.Error, match=r"by assigning '(1\.)?state'"):
+        compiler(Stateful(*arguments), torch.randn(4))
+
+
+@pytest.mark.filterwarnings("ignore:.*assigned during export")
+@pytest.mark.parametrize("update", [lambda _, x: x * 2, lambda table, _: torch.arange(4.0) if table is None else table])
+def test_what_is_only_kept_or_made_once_is_no_state(update):
+    check(Stateful(None, update), [torch.randn(4)], "cpu", others=[[torch.randn(4)]])

@@ -18,7 +18,7 @@ from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree as pytree
 
 from tensorweld._core import Error
-from tensorweld._pytorch.assignments import refuse_state, writing_buffers
+from tensorweld._pytorch import assignments
 from tensorweld._pytorch.sizes import sizes_in
 from tensorweld._pytorch.tensors import from_array
 
@@ -186,24 +186,43 @@ def _keeping_flat_weights(model: torch.nn.Module) -> Iterator[None]:
         yield
 
 
+def _trace_once(
+    model: torch.nn.Module, example: Example, dynamic_shapes: Any
+) -> tuple[ExportedProgram, list[assignments.Assignment]]:
+    has_lstm = any(isinstance(module, torch.nn.LSTM) for module in model.modules())
+    with (
+        _keeping_flat_weights(model),
+        _LstmStateShapes() if has_lstm else contextlib.nullcontext(),
+        assignments.writing_buffers(model) as assigned,
+    ):
+        return torch.export.export(model, *example, dynamic_shapes=dynamic_shapes, strict=False), assigned
+
+
+def _trace_strictly(model: torch.nn.Module, example: Example, dynamic_shapes: Any) -> ExportedProgram | None:
+    """Dynamo takes some models that the usual trace does not."""
+    try:
+        with assignments.writing_buffers_strictly(model) as assigned:
+            program = torch.export.export(model, *example, dynamic_shapes=dynamic_shapes, strict=True)
+    except Exception:
+        return None
+    assignments.refuse_state(assigned)
+    return program
+
+
 def _export(model: torch.nn.Module, example: Example, dynamic_shapes: Any, strict: bool) -> ExportedProgram:
     if isinstance(model, torch.jit.ScriptModule):
         raise Error("expected a module that is not TorchScript; tensorweld.torch.compile converts that")
-    has_lstm = any(isinstance(module, torch.nn.LSTM) for module in model.modules())
-    try:
-        with (
-            TRACING,
-            torch.no_grad(),
-            _keeping_flat_weights(model),
-            _LstmStateShapes() if has_lstm else contextlib.nullcontext(),
-            writing_buffers(model) as assignments,
-        ):
-            program = torch.export.export(model, *example, dynamic_shapes=dynamic_shapes, strict=False)
-    except Exception as error:
-        # Dynamo takes some models that this does not, but loses what submodules assign to their buffers.
-        with TRACING, torch.no_grad(), contextlib.suppress(Exception):
-            if strict:
-                return torch.export.export(model, *example, dynamic_shapes=dynamic_shapes, strict=True)
-        raise Error(f"torch.export could not capture {model._get_name()}: {error}") from error
-    refuse_state(program, assignments)
+    with TRACING, torch.no_grad():
+        try:
+            program, assigned = _trace_once(model, example, dynamic_shapes)
+        except Exception as error:
+            if strict and (other := _trace_strictly(model, example, dynamic_shapes)):
+                return other
+            raise Error(f"torch.export could not capture {model._get_name()}: {error}") from error
+        state = list(assignments.state_in(program, assigned))
+        if new := list(filter(assignments.begins_state, assigned)):
+            # A table that is made once, or a value that is only kept, is no state.
+            with contextlib.suppress(Exception), assignments.as_after_a_call(new):
+                state += assignments.state_in(*_trace_once(model, example, None))
+    assignments.refuse_state(state)
     return program

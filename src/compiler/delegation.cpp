@@ -100,15 +100,6 @@ bool declares_other_sizes(const onnx::ValueInfo& output, const Shape& shape) {
   return output.shape && !std::ranges::equal(*output.shape, shape, allows);
 }
 
-bool has_external_data(const SharedBytes& model) {
-  try {
-    onnx::read_model(model);
-    return false;
-  } catch (const UserError&) {
-    return true;
-  }
-}
-
 class DelegateExecutable final : public Executable {
  public:
   DelegateExecutable(const Graph& graph, std::span<const WeightData> weights, const BuildOptions& options)
@@ -238,7 +229,7 @@ class DelegateExecutable final : public Executable {
     if (!has_ports_of(source.model->graph, graph)) throw UserError("their inputs or outputs differ");
     DelegateModel model = describe(graph, device_, names_of(graph.inputs()), names_of(graph.outputs()));
     onnx::Model contents = *source.model;
-    bool is_as_read = !has_external_data(source.bytes);
+    bool is_as_read = !contents.has_external_data;
     for (size_t i = 0; i < contents.graph.outputs.size(); ++i) {
       onnx::ValueInfo& output = contents.graph.outputs[i];
       if (depends_on_data_[i] || !declares_other_sizes(output, signature_.outputs[i].shape)) continue;
@@ -270,8 +261,8 @@ class DelegateExecutable final : public Executable {
     // Engines map external data, so it stays for as long as the session does.
     model.file = folder_.emplace().path() / "model.onnx";
     onnx::save_model(contents, model.file);
-    CacheKey key = CacheKey().add(map_file(model.file).view());
-    for_each_tensor(contents.graph, [&](const onnx::Tensor& tensor) { key.add(tensor.data.view()); });
+    // The file holds the tensors, or else the name of their file, which has their digest.
+    const CacheKey key = CacheKey().add(map_file(model.file).view());
     build(std::move(model), key);
   }
 

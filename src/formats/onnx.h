@@ -128,6 +128,7 @@ struct Model {
   std::map<std::string, std::string> metadata;
   Graph graph;
   std::vector<Function> functions;
+  bool has_external_data = false;  ///< Whether some tensor was read from another file.
 };
 
 /// map_file, or a function that copies where a file might change while the model is kept.

@@ -15,6 +15,7 @@ class ExternalData {
 
   /// The `size` bytes that a tensor's `external_data` entries point to.
   SharedBytes find(const std::map<std::string, std::string>& entries, size_t size);
+  bool is_used() const { return !files_.empty(); }
 
  private:
   std::filesystem::path resolve(const std::string& location) const;

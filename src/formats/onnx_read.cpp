@@ -203,6 +203,7 @@ class Reader {
     }
     // A file that is cut between two fields is still well formed.
     if (!has_graph || model.opsets.empty()) throw protozero::end_of_buffer_exception();
+    model.has_external_data = external_.is_used();
   }
 
  private:

@@ -140,8 +140,8 @@ void Archive::read(Sections sections, Missing missing, const Visit& visit) {
 void Archive::fail(std::string_view problem) const {
   std::string place;
   for (const State::Level& level : std::span(state_.levels).subspan(1)) {
-    place +=
-        level.name == nullptr ? formatted("[{}]", level.index) : (place.empty() ? "" : ".") + std::string(level.name);
+    place += level.name == nullptr ? formatted("[{}]", level.index)
+                                   : formatted("{}{}", place.empty() ? "" : ".", level.name);
   }
   throw UserError("{}{}{}", place, place.empty() ? "" : ": ", problem);
 }

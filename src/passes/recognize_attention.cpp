@@ -1,4 +1,5 @@
 // softmax(scale * q kᵀ + mask) v, spelled out.
+#include <algorithm>
 #include <cmath>
 
 #include "passes/passes.h"
@@ -8,11 +9,23 @@
 namespace tensorweld {
 namespace {
 
+/// A fill this low stays as it is when a score is added to it, even in float64.
+constexpr double kAbsorbing = -0x1p100;
+
+/// An Add to the scores, or a Where that fills some of them with a constant. It has as many elements as they have.
+struct Masking {
+  Value node;
+  size_t side;  ///< The operand that the scores are.
+
+  bool fills() const { return node->is(Function::Where); }
+  /// The term or the fill.
+  Value other() const { return node->inputs[(fills() ? 3 : 1) - side]; }
+};
+
 struct Scores {
   Value product;
   double scale = 1;
-  /// What is added, each in some shape of as many elements as the product.
-  std::vector<Value> terms;
+  std::vector<Masking> maskings;  ///< In order.
 };
 
 bool only_relabels(Value x) { return x->is<op::Reshape>() || (x->is<op::Cast>() && is_float(x->inputs[0]->dtype)); }
@@ -23,17 +36,34 @@ std::optional<Scores> match_scores(const Uses& uses, Value x, int depth = 8) {
   if (only_relabels(x)) return match_scores(uses, x->inputs[0], depth - 1);
   if (const auto scaled = split_factor(x)) {
     std::optional<Scores> scores = match_scores(uses, scaled->first, depth - 1);
-    if (!scores || !scores->terms.empty()) return std::nullopt;
+    if (!scores || !scores->maskings.empty()) return std::nullopt;
     scores->scale *= scaled->second;
     return scores;
   }
-  for (size_t side = 0; x->is(Function::Add) && x->inputs[0] != x->inputs[1] && side < 2; ++side) {
+  const bool fills = x->is(Function::Where);
+  if (!fills && !x->is(Function::Add)) return std::nullopt;
+  for (size_t side = fills ? 1 : 0; side < x->inputs.size(); ++side) {
+    const Masking masking{x, side};
+    if (masking.other() == x->inputs[side] || (fills && !uniform_value(masking.other()))) continue;
     if (std::optional<Scores> scores = match_scores(uses, x->inputs[side], depth - 1)) {
-      scores->terms.push_back(x->inputs[1 - side]);
+      scores->maskings.push_back(masking);
       return scores;
     }
   }
   return std::nullopt;
+}
+
+/// Whether a mask that is added can stand for each fill, also for a query that sees nothing else: its weights are even.
+bool has_only_hiding_fills(const std::vector<Masking>& maskings) {
+  return std::ranges::all_of(maskings, [&](const Masking& masking) {
+    if (!masking.fills()) return true;
+    const double fill = *uniform_value(masking.other());
+    if (fill <= kAbsorbing) return true;
+    // Any other is lowered to that, which shows if a later term is added to it, or an earlier one takes scores below
+    // it.
+    const bool is_lowest = masking.node->dtype == DType::Float16 && fill == -65504;
+    return &masking == &maskings.back() && (is_lowest || (fill <= -1e9 && maskings.size() == 1));
+  });
 }
 
 /// `x` without the constant that it was multiplied by, if any, which goes into `scale`.
@@ -76,6 +106,27 @@ Value as_choice(Builder& b, Value mask) {
   return is_choice(1, 2) ? mask->inputs[0] : is_choice(2, 1) ? b.map(Function::Not, {mask->inputs[0]}) : mask;
 }
 
+/// All maskings as one mask of the product's shape, for attention in `dtype`; or null.
+Value mask_of(Rewriter& r, const Scores& scores, DType dtype) {
+  const DType wide = compute_type(dtype);
+  const Shape& shape = scores.product->shape;
+  Value mask = nullptr;
+  for (const Masking& masking : scores.maskings) {
+    if (masking.fills()) {
+      Value kept = mask != nullptr ? r.cast(mask, wide) : r.scalar(0.0, wide);
+      Value fill = r.scalar(std::min(*uniform_value(masking.other()), kAbsorbing), wide);
+      Value condition = views::reshape(r, r[masking.node->inputs[0]], shape);
+      mask = masking.side == 1 ? r.where(condition, kept, fill) : r.where(condition, fill, kept);
+    } else {
+      Value term = views::reshape(r, r[masking.other()], shape);
+      mask = mask != nullptr ? r.add(r.cast(mask, wide), r.cast(term, wide)) : term;
+    }
+  }
+  if (mask == nullptr) return nullptr;
+  mask = as_choice(r, mask);
+  return mask->dtype == DType::Bool || mask->dtype == dtype ? mask : r.cast(mask, wide);
+}
+
 Value find_attention(Rewriter& r, Value mixed) {
   if (!mixed->is<op::MatMul>() || mixed->inputs[1]->rank() < 3) return nullptr;
   Value softmax = mixed->inputs[0];
@@ -91,18 +142,12 @@ Value find_attention(Rewriter& r, Value mixed) {
     return nullptr;
   }
 
+  if (!has_only_hiding_fills(scores->maskings)) return nullptr;
   if (scores->product->inputs[0]->dtype != mixed->dtype || mixed->inputs[1]->dtype != mixed->dtype) return nullptr;
   Value queries = without_factor(r, r[scores->product->inputs[0]], scores->scale);
   Value keys = r.swap_axes(without_factor(r, r[scores->product->inputs[1]], scores->scale), -1, -2);
   if (!std::isfinite(scores->scale)) return nullptr;
-  Value mask = nullptr;
-  for (Value term : scores->terms) {
-    Value wide = views::reshape(r, r[term], scores->product->shape);
-    if (scores->terms.size() == 1) wide = as_choice(r, wide);
-    const bool is_ready = wide->dtype == DType::Bool || (scores->terms.size() == 1 && wide->dtype == mixed->dtype);
-    if (!is_ready) wide = r.cast(wide, compute_type(mixed->dtype));
-    mask = mask != nullptr ? r.add(mask, wide) : wide;
-  }
+  Value mask = mask_of(r, *scores, mixed->dtype);
   Value attention = r.attention(as_heads(r, queries), as_heads(r, keys), as_heads(r, r[mixed->inputs[1]]),
                                 mask != nullptr ? as_heads(r, mask) : nullptr, scores->scale, /*causal=*/false);
   return views::reshape(r, attention, mixed->shape);

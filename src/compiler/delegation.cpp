@@ -16,6 +16,7 @@
 #include "compiler/backends.h"
 #include "engine/layout.h"
 #include "export/export.h"
+#include "passes/subgraphs.h"
 #include "runtime/cuda_device.h"
 #include "runtime/driver.h"
 
@@ -38,8 +39,8 @@ void for_each_tensor(const onnx::Graph& graph, const std::function<void(const on
 }
 
 bool allows_tf32(const Graph& graph) {
-  return std::ranges::none_of(graph.nodes(), [](Value node) {
-    if (node->is<op::If, op::While, op::Custom>()) return true;
+  return !has_node(graph, [](Value node) {
+    if (node->is<op::Custom>()) return true;
     if (node->inputs.empty() || node->inputs[0]->dtype != DType::Float32) return false;
     if (const auto* matmul = node->as<op::MatMul>()) return !matmul->tf32;
     if (const auto* convolution = node->as<op::Convolution>()) return !convolution->tf32;

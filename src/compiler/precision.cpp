@@ -14,6 +14,7 @@
 #include "engine/parts.h"
 #include "passes/passes.h"
 #include "passes/segments.h"
+#include "passes/subgraphs.h"
 #include "runtime/cuda_device.h"
 
 namespace tensorweld {
@@ -42,39 +43,43 @@ const Scheme& scheme_of(Precision precision) { return kSchemes.at(static_cast<si
 
 using Layers = std::span<const std::string>;
 
-bool has_layer(const Graph& graph, std::string_view name) {
-  return std::ranges::any_of(graph.nodes(), [&](Value node) { return is_within_layer(node->layer, name); });
-}
-
 /// So that batch norms are folded and parallel matmuls merged before anything is rounded.
 void prepare(Graph& graph, Layers kept) {
   for (const std::string& name : kept) {
-    if (name.empty() || !has_layer(graph, name)) {
+    if (name.empty() || !has_node(graph, [&](Value node) { return is_in_layers(node, {&name, 1}); })) {
       throw UserError("expected the name of a layer to keep in float32, as the report and verify give it, got '{}'",
                       name);
     }
   }
-  if (!has_control(graph)) optimize(graph);
+  graph = in_every_graph(graph, [](const Graph& each) {
+    Graph optimized = remove_dead_nodes(each);
+    optimize(optimized);
+    return optimized;
+  });
+}
+
+/// Applies a pass, which is told the nodes to keep, to the graph and to the branches and loops that are not kept.
+Graph lower_each(const Graph& graph, Layers kept,
+                 const std::function<Graph(const Graph&, const std::unordered_set<Value>&)>& pass) {
+  return in_every_graph(
+      graph, [&](const Graph& each) { return pass(each, nodes_of_layers(each, kept)); },
+      [&](Value node) { return is_in_layers(node, kept); });
 }
 
 Graph lower_floats(const Graph& graph, const Scheme& scheme, const std::unordered_set<Value>& too_large, Layers kept) {
-  if (&scheme == &scheme_of(Precision::TF32)) {
-    return narrow_to_tf32(graph, nodes_of_layers(graph, kept));
-  }
+  if (&scheme == &scheme_of(Precision::TF32)) return lower_each(graph, kept, narrow_to_tf32);
   if (!scheme.floats || !is_float32_model(graph)) return remove_dead_nodes(graph);
-  Graph lowered = narrow_floats(graph, *scheme.floats, too_large, nodes_of_layers(graph, kept));
-  if (!has_control(lowered)) lowered = simplify(lowered);
-  return remove_dead_nodes(lowered);
+  return remove_dead_nodes(in_every_graph(narrow_floats(graph, *scheme.floats, too_large, kept), simplify));
 }
 
 Graph lower_products(Graph graph, const Scheme& scheme, const ChannelPeaks& peaks, Layers kept) {
-  const std::unordered_set<Value> nodes = nodes_of_layers(graph, kept);
+  if (scheme.weight_bits == 0 && !scheme.products) return graph;
+  const auto quantize = [&](const Graph& each, const std::unordered_set<Value>& nodes) {
+    return scheme.products ? quantize_products(each, *scheme.products, peaks, nodes)
+                           : quantize_weights(each, scheme.weight_bits, nodes);
+  };
   PassRunner run(graph);
-  if (scheme.weight_bits != 0) {
-    run("quantize_weights", [&](const Graph& g) { return quantize_weights(g, scheme.weight_bits, nodes); });
-  } else if (scheme.products) {
-    run("quantize_products", [&](const Graph& g) { return quantize_products(g, *scheme.products, peaks, nodes); });
-  }
+  run("quantize", [&](const Graph& whole) { return lower_each(whole, kept, quantize); });
   return graph;
 }
 

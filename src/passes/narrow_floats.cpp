@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "ir/element.h"
 #include "passes/precision.h"
-#include "passes/rewrite.h"
+#include "passes/subgraphs.h"
 
 namespace tensorweld {
 namespace {
@@ -31,10 +32,15 @@ bool grows(Value node) {
 /// Narrowness starts at products and normalisations, so masks, positions and angles never lose a digit.
 class Narrower {
  public:
-  Narrower(DType dtype, const std::unordered_set<Value>& too_large, const std::unordered_set<Value>& kept)
-      : dtype_(dtype), too_large_(too_large), kept_(kept) {}
+  Narrower(const Graph& graph, DType dtype, std::unordered_set<Value> too_large, std::span<const std::string> layers)
+      : dtype_(dtype), layers_(layers), too_large_(std::move(too_large)), kept_(nodes_of_layers(graph, layers)) {}
 
   Value operator()(Rewriter& r, Value old) {
+    if (old->is<op::If, op::While>() && !kept_.contains(old)) {
+      return rewrite_subgraphs(r, old, [&](const Graph& graph, std::span<const Value> operands) {
+        return narrow_subgraph(graph, operands, old->as<op::While>(), r.uses().users(old));
+      });
+    }
     if (old->dtype != DType::Float32) return nullptr;
     if (carries_huge_constant(old)) huge_.insert(old);
     if (old->stage != Stage::Call) return nullptr;
@@ -57,6 +63,33 @@ class Narrower {
   }
 
  private:
+  /// What must stay in float32 does so on its way into a subgraph, round a loop and out again.
+  Graph narrow_subgraph(const Graph& graph, std::span<const Value> operands, const op::While* loop,
+                        std::span<const Value> results) {
+    Narrower inner(graph, dtype_, {}, layers_);
+    const auto input = [&](size_t i) { return graph.inputs()[i].value; };
+    const auto output = [&](size_t i) { return graph.outputs()[i].value; };
+    const int carried = loop != nullptr ? loop->carried : 0;
+    for (size_t i = 0; i < operands.size(); ++i) inner.inherit(input(i), *this, operands[i]);
+    Graph narrow;
+    for (bool again = true; std::exchange(again, false);) {
+      inner.narrow_.clear();
+      narrow = rewrite(graph, std::ref(inner));
+      for (int i = 1; i <= carried; ++i) again |= inner.inherit(input(i), inner, output(i));
+    }
+    for (Value result : results) {
+      const int index = result->as<op::Result>()->index;
+      inherit(result, inner, index < carried ? input(1 + index) : output(index + (loop != nullptr ? 1 : 0)));
+    }
+    return narrow;
+  }
+
+  /// Gives `x` the reasons that `source` has for staying in float32, and says whether one is new.
+  bool inherit(Value x, const Narrower& owner, Value source) {
+    const bool becomes_huge = owner.huge_.contains(source) && huge_.insert(x).second;
+    return (owner.wide_.contains(source) && wide_.insert(x).second) || becomes_huge;
+  }
+
   static bool is_outer_product(Value product) { return product->is<op::MatMul>() && product->inputs[0]->dim(-1) == 1; }
   bool fits(Value x) const { return !huge_.contains(x) && !wide_.contains(x) && !too_large_.contains(x); }
   bool all_fit(std::span<const Value> values) const {
@@ -123,25 +156,26 @@ class Narrower {
   }
 
   DType dtype_;
-  const std::unordered_set<Value>& too_large_;
-  const std::unordered_set<Value>& kept_;
+  std::span<const std::string> layers_;
+  std::unordered_set<Value> too_large_, kept_;
   std::unordered_set<Value> narrow_, huge_, wide_;
 };
 
 }  // namespace
 
-bool is_within_layer(std::string_view layer, std::string_view name) {
-  // PyTorch's names are parted by dots, and those that it exports to ONNX by slashes.
-  return layer.starts_with(name) &&
-         (layer.size() == name.size() || layer[name.size()] == '.' || layer[name.size()] == '/');
+bool is_in_layers(Value node, std::span<const std::string> layers) {
+  const std::string& layer = node->layer;
+  return std::ranges::any_of(layers, [&](const std::string& name) {
+    // PyTorch's names are parted by dots, and those that it exports to ONNX by slashes.
+    return layer.starts_with(name) &&
+           (layer.size() == name.size() || layer[name.size()] == '.' || layer[name.size()] == '/');
+  });
 }
 
 std::unordered_set<Value> nodes_of_layers(const Graph& graph, std::span<const std::string> layers) {
   std::unordered_set<Value> found;
   for (Value node : graph.nodes()) {
-    if (std::ranges::none_of(layers, [&](const std::string& name) { return is_within_layer(node->layer, name); })) {
-      continue;
-    }
+    if (!is_in_layers(node, layers)) continue;
     found.insert(node);
     if (!node->is<op::Slice>()) continue;
     // A merged product has the name of only one of its layers, and the others are slices of it.
@@ -154,7 +188,7 @@ std::unordered_set<Value> nodes_of_layers(const Graph& graph, std::span<const st
 
 bool is_float32_model(const Graph& graph) {
   const auto has_product = [&](DType dtype) {
-    return std::ranges::any_of(graph.nodes(), [&](Value node) {
+    return has_node(graph, [&](Value node) {
       return node->is<op::MatMul, op::Convolution, op::Attention>() && node->inputs[0]->dtype == dtype;
     });
   };
@@ -173,8 +207,8 @@ Graph narrow_to_tf32(const Graph& graph, const std::unordered_set<Value>& kept) 
 double safe_magnitude(DType dtype) { return dtype == DType::Float16 ? 0x1p14 : 0x1p126; }
 
 Graph narrow_floats(const Graph& graph, DType dtype, const std::unordered_set<Value>& too_large,
-                    const std::unordered_set<Value>& kept) {
-  return rewrite(graph, Narrower(dtype, too_large, kept));
+                    std::span<const std::string> kept) {
+  return rewrite(graph, Narrower(graph, dtype, too_large, kept));
 }
 
 }  // namespace tensorweld

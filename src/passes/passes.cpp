@@ -5,6 +5,8 @@
 #include "ir/verifier.h"
 #include "ops/composites.h"
 #include "passes/rewrite.h"
+#include "passes/segments.h"
+#include "passes/subgraphs.h"
 
 namespace tensorweld {
 
@@ -20,13 +22,14 @@ Graph remove_dead_nodes(const Graph& graph) {
 }
 
 Graph allow_tf32(const Graph& graph, bool in_matmuls, bool in_convolutions) {
-  return rewrite(graph, [&](Rewriter& r, Value old) -> Value {
+  const auto allow = [&](Rewriter& r, Value old) -> Value {
     if (!old->is<op::MatMul, op::Convolution>() || old->inputs[0]->dtype != DType::Float32) return nullptr;
     Op op = old->op;
     if (auto* matmul = std::get_if<op::MatMul>(&op)) matmul->tf32 |= in_matmuls;
     if (auto* convolution = std::get_if<op::Convolution>(&op)) convolution->tf32 |= in_convolutions;
     return r.emit(std::move(op), r.inputs_of(old), old->dtype, old->shape);
-  });
+  };
+  return in_every_graph(graph, [&](const Graph& each) { return rewrite(each, allow); });
 }
 
 Graph expand_composites(const Graph& graph, const std::function<bool(const Node&)>& keep, bool rounds_weights) {
@@ -48,7 +51,8 @@ void optimize(Graph& graph) {
   run("recognize_attention", recognize_attention);
   run("group_heads", group_heads);
   run("fold_scales", fold_scales);
-  run("hoist_slices", hoist_slices);
+  // A slice must not come before the node that gives its size.
+  if (!has_control(graph)) run("hoist_slices", hoist_slices);
   run("merge_parallel_matmuls", merge_parallel_matmuls);
   run("fold_constants", fold_constants);
   run("simplify", simplify);

@@ -11,18 +11,18 @@ namespace tensorweld {
 
 /// The nodes of the named layers and of the layers within them, with any product that was merged from theirs.
 std::unordered_set<Value> nodes_of_layers(const Graph& graph, std::span<const std::string> layers);
-/// Whether `layer` is `name`, or lies within it.
-bool is_within_layer(std::string_view layer, std::string_view name);
+/// Whether the node belongs to one of the named layers, or to a layer within one.
+bool is_in_layers(Value node, std::span<const std::string> layers);
 
-/// Whether some matmul or convolution is in float32, and none is in 16 bits.
+/// Whether some matmul or convolution is in float32, and none is in 16 bits. Those of subgraphs count.
 bool is_float32_model(const Graph& graph);
 /// The largest magnitude that a value should be seen to reach, if it is to be held in the 16-bit `dtype`.
 double safe_magnitude(DType dtype);
 /// Puts float32 products and what follows from them into the 16-bit `dtype`. Sums, powers, what a huge constant flows
-/// into, and the values that are `too_large` stay in float32. So do the `kept` nodes, and all from them up to and
-/// including the next product.
+/// into, and the values that are `too_large` stay in float32. So do the `kept` layers, and all from them up to and
+/// including the next product. Unlike the passes below, this one enters subgraphs.
 Graph narrow_floats(const Graph& graph, DType dtype, const std::unordered_set<Value>& too_large,
-                    const std::unordered_set<Value>& kept);
+                    std::span<const std::string> kept);
 
 /// Lets all float32 products use TF32, and forbids it for the `kept` ones.
 Graph narrow_to_tf32(const Graph& graph, const std::unordered_set<Value>& kept);

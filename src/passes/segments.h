@@ -11,7 +11,7 @@ struct Segments {
   std::vector<Graph> graphs;  ///< One for each of the sequence's segments, not yet optimised.
 };
 
-/// Whether the graph must be cut before it is optimised and built.
+/// Whether the graph must be cut before it is built.
 bool has_control(const Graph& graph);
 
 Segments cut_into_segments(const Graph& graph);

@@ -13,6 +13,7 @@ from torch.export import Dim
 import tensorweld
 import tensorweld.torch
 from checking import Function, check, device_of, mystery, relative_error
+from onnx_checking import compile_on, on_cpu, parse, randn
 from tensorweld import _testing
 
 # About three times what rounding the operands of a few layers costs.
@@ -293,6 +294,55 @@ def test_products_around_a_branch_are_lowered(precision):
     )
     engine = tensorweld.compile(module, torch.randn(16, 64), backend="cpu", precision=precision)
     assert ERRORS[precision] / 100 < engine.report().precision_error < ERRORS[precision]
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "fp8", "int8", "w8", "w4"])
+def test_products_in_a_branch_in_a_loop_are_lowered(precision, backend):
+    model = parse(
+        """g (float[16, 64] x, int64 n, bool c) => (float[16, 64] y) {
+            turned = Transpose(w)
+            y = Loop(n, , x) <body = b (int64 i, bool d, float[16, 64] v) => (bool e, float[16, 64] u) {
+                e = Identity(d)
+                u = If(c) <then_branch = t () => (float[16, 64] p) { p = MatMul(v, turned) },
+                           else_branch = f () => (float[16, 64] q) { h = MatMul(v, w) q = Add(h, x) }> }> }""",
+        w=randn(64, 64) / 8,
+    )
+    engine, expect = compile_on(backend, model, precision=precision), on_cpu(model)
+    for side in (True, False):
+        feed = {"x": randn(16, 64), "n": np.array(2), "c": np.array(side)}
+        error = relative_error(torch.from_numpy(engine(**feed)), torch.from_numpy(expect(feed)[0]))
+        assert ERRORS[precision] / 100 < error < ERRORS[precision]
+
+
+@pytest.mark.parametrize("precision", ["fp16", "w4"])
+@pytest.mark.parametrize(("kept", "exact"), [("first", [True, False]), ("choice", [True, True])])
+def test_a_layer_in_a_branch_can_be_kept_and_so_can_the_branch(precision, kept, exact):
+    x, w = randn(16, 64), randn(64, 64) / 8
+    model = parse(
+        """g (float[16, 64] x, bool c) => (float[16, 64] y) {
+            [choice] y = If(c) <then_branch = t () => (float[16, 64] p) { [first] p = MatMul(x, w) },
+                                else_branch = f () => (float[16, 64] q) { [second] q = MatMul(x, w) }> }""",
+        w=w,
+    )
+    engine = compile_on("cpu", model, precision=precision, keep_float32=[kept])
+    assert [np.allclose(engine(x, np.array(side)), x @ w, atol=1e-5) for side in (True, False)] == exact
+
+
+def test_a_huge_constant_stays_in_float32_into_a_loop_round_it_and_out_of_it():
+    model = parse(
+        """g (float[16, 64] x, int64 n) => (float[16, 64] y) <float lowest = {-3e38}> {
+            positive = Abs(x)
+            share = Sigmoid(positive)
+            mask = Mul(share, lowest)
+            carried, late = Loop(n, , x, x) <body = b (int64 i, bool d, float[16, 64] a, float[16, 64] v)
+                                                   => (bool e, float[16, 64] next, float[16, 64] u) {
+                e = Identity(d) next = Identity(mask) h = MatMul(x, w) u = Add(h, a) }>
+            product = MatMul(x, w)
+            y = Add(product, late) }""",
+        w=randn(64, 64) / 8,
+    )
+    feed = {"x": randn(16, 64), "n": np.array(2)}
+    np.testing.assert_allclose(compile_on("cpu", model, precision="fp16")(**feed), on_cpu(model)(feed)[0], rtol=1e-6)
 
 
 @pytest.mark.gpu

@@ -92,6 +92,14 @@ def test_shape_arithmetic_leaves_nothing_to_wait_for(backend):
     assert not engine.outputs[0].depends_on_data
 
 
+@pytest.mark.parametrize(("mode", "exclude_outside"), [("linear", 0), ("cubic", 1)])
+def test_antialiasing_follows_sizes_that_vary(mode, exclude_outside, backend):
+    model = parse(f"""g (float[2, h, w, 3] x) => (float[2, 4, 5, 3] y) <int64[2] sizes = {{4, 5}}> {{
+        y = Resize<mode = "{mode}", antialias = 1, exclude_outside = {exclude_outside}, axes = [1, 2]>(x, , , sizes)
+    }}""")
+    check(model, backend, [randn(2, 15, 7, 3)], [randn(2, 3, 10, 3)], [randn(2, 4, 1, 3)])
+
+
 def test_dimensions_that_must_agree_become_one(backend):
     model = parse(
         """g (float[n, features] x, float[?, ?] bias) => (float[n, 6] y) { p = MatMul(x, w) y = Add(p, bias) }""",
@@ -127,7 +135,7 @@ def test_unpadded_convolutions_set_the_least_length():
         w=randn(2, 2, 10),
     )
     engine = check(model, "cpu", [randn(1, 2, 37)], [randn(2, 2, 90)], oracle=onnx_runtime)
-    assert engine.inputs[0].ranges[2] == (31, None)
+    assert engine.inputs[0].ranges[2] == (37, None)
 
 
 def test_padding_to_a_multiple_keeps_sizes_short():

@@ -37,6 +37,10 @@ void Constraints::require_natural(const Size& size) {
   if (size.min() < 0) require(1 - is_less(size, 0), formatted("{} >= 0", size));
 }
 
+void Constraints::require_positive(const Size& size) {
+  if (size.min() < 1 && is_known_early(size)) require(is_less(0, size), formatted("{} > 0", size));
+}
+
 void Constraints::allow_empty(Value x, int axis) const {
   const std::optional<Refinement> refinement = inputs_.allowing_empty(x->dim(axis));
   // Converters put casts and quantisation between a cache and its use.

@@ -16,6 +16,8 @@ class Constraints {
   void require(const Size& holds, const std::string& text);
   /// At least 0.
   void require_natural(const Size& size);
+  /// At least 1, if every call can check that before it starts.
+  void require_positive(const Size& size);
   void require_equal(const Size& first, const Size& second);
   /// Whether `holds` is true at the typical sizes. Calls at which it is otherwise are refused.
   bool assume(const Size& holds, const std::string& text);

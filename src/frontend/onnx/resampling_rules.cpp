@@ -62,8 +62,6 @@ std::vector<Target> targets_of(const Call& c) {
     for (size_t i = 0; i < axes.size(); ++i)
       targets.push_back({axes[i], whole_size(std::round(scale * length(i))), scale});
   } else {
-    // A widened filter has as many taps as the scale asks for.
-    if (c.flag("antialias") && !c.folder.sizes(c[3])) c.known_integers(3);
     const Shape sizes = c.sizes(3);
     for (size_t i = 0; i < axes.size(); ++i) targets.push_back({axes[i], sizes.at(i)});
   }
@@ -94,6 +92,28 @@ Formula source_places(Builder& b, const Size& source, const Target& target, Coor
   const Formula span = (Formula(b, target.roi_end) - target.roi_start) * real(source - 1);
   return (index * span / real(max(target.size - 1, 1))).where(several, span * 0.5) +
          real(source - 1) * target.roi_start;
+}
+
+/// As ops::interpolate with a filter that is widened by the ratio of two sizes which vary. So do its taps, and they lie
+/// along an axis of their own.
+Value antialias_by_sizes(Builder& b, Value x, int axis, const Formula& places, const ops::Filter& filter) {
+  const Size source = x->dim(axis), count = places->dim(0), divisor = max(count, 1);
+  const int reach = filter.interpolation == Interpolation::Cubic ? 2 : 1;
+  const Size radius = max(ceil_div(source * reach, divisor), reach);
+  const auto real = [&](const Size& size) { return Formula(b, ops::size_as(b, size, x->dtype)); };
+  const Formula centres(b, ops::insert_axis(b, places, 1));
+  const Formula taps = centres.apply(Function::Floor).to(DType::Int64) + b.iota(radius * 2) + b.size_value(1 - radius);
+  const Formula distances = (taps.to(x->dtype) - centres) / (real(source) / real(divisor)).at_least(1);
+  // A filter's weights are what it makes of an impulse.
+  Value responses =
+      ops::interpolate(b, Formula(b, b.iota(3)).equals(1).to(x->dtype), 0, b.reshape(distances + 1, {taps->elements()}),
+                       {filter.interpolation, filter.cubic_coefficient});
+  Formula weights(b, b.reshape(responses, taps->shape));
+  if (filter.inside_only) weights = weights.where(taps.above(-1) & taps.below(b.size_value(source)), 0);
+  const Formula all(b, b.reduce(Reduction::Sum, weights, {1}));
+  Value shares = ops::reshape_axes(b, weights / all.where(~all.equals(0), 1), 2, 2, Shape(x->rank() - 1 - axis, 1));
+  Value terms = b.mul(b.gather(x, axis, {taps}, OutOfRange::Clamp), shares);
+  return ops::remove_axes(b, b.reduce(Reduction::Sum, terms, {axis + 1}), {axis + 1});
 }
 
 Results resize(const Call& c) {
@@ -140,6 +160,10 @@ Results resize(const Call& c) {
     }
     ops::Filter filter{interpolation, c.real("cubic_coeff_a", -0.75), c.flag("exclude_outside")};
     if (c.flag("antialias")) {
+      if (!target.scale && !is_constant({source, target.size})) {
+        x = antialias_by_sizes(b, x, target.axis, places.to(real), filter);
+        continue;
+      }
       const double scale =
           target.scale ? *target.scale : static_cast<double>(target.size.value()) / static_cast<double>(source.value());
       filter.width = std::max(1 / scale, 1.0);

@@ -44,7 +44,7 @@ Graph merge_parallel_matmuls(const Graph& original);
 Graph allow_tf32(const Graph& graph, bool in_matmuls, bool in_convolutions);
 Graph remove_dead_nodes(const Graph& graph);
 
-/// The passes above that suit every back end, in order. Composites stay, and so do subgraphs.
+/// The passes above that suit every back end, in order. Composites stay.
 void optimize(Graph& graph);
 
 }  // namespace tensorweld

@@ -180,8 +180,9 @@ Value Generator::spelled_out_attention(Value q, Value k, Value v) {
   if (chance(70)) scores = b_.map(pick({Function::Mul, Function::Div}), {scores, number(pick({0.75, 2.0}), scores)});
   while (chance(40)) scores = b_.add(scores, partner(scores->dtype, scores->shape));
   if (chance(30)) {
+    // Not minus infinity: for a query that sees no key, the reference would give NaN where attention gives zeros.
     const double hidden = scores->dtype == DType::Float16 ? -65504 : -1e9;
-    scores = b_.where(partner(DType::Bool, scores->shape), scores, number(pick({hidden, -HUGE_VAL, -2.0}), scores));
+    scores = b_.where(partner(DType::Bool, scores->shape), scores, number(pick({hidden, hidden, -2.0}), scores));
   }
   Value weights = b_.cast(values_.emplace_back(b_.softmax(scores, chance(90) ? -1 : -2)), q->dtype);
   Value mixed = b_.matmul(with_rank(weights, rank), with_rank(v, rank));

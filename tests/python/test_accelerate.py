@@ -1,6 +1,7 @@
 """`accelerate` on plain modules."""
 
 import copy
+import dataclasses
 import gc
 import inspect
 import pickle
@@ -276,6 +277,21 @@ class Custom(nn.Module):
         return self.function(self, x)
 
 
+class Plain:
+    k = 2
+
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+    def get(self):
+        return self.k
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    k: object
+
+
 @pytest.mark.parametrize(
     ("held", "read", "change"),
     [
@@ -285,8 +301,15 @@ class Custom(nn.Module):
         (np.ones(4, np.float32), torch.from_numpy, lambda h: h.fill(3)),
         (torch.ones(2), lambda h: h.tolist()[1], lambda h: h.add_(1)),
         (torch.ones(()), lambda h: torch.full((4,), h), lambda h: h.add_(1)),
+        (Plain(a=Plain(b=[Plain()])), lambda h: h.a.b[0].get(), lambda h: setattr(h.a.b[0], "k", 3)),
+        (Plain(a=Plain(k=torch.ones(4))), lambda h: h.a.k, lambda h: h.a.k.add_(1)),
+        (Slotted(Slotted(2)), lambda h: h.k.k, lambda h: setattr(h.k, "k", 3)),
+        (Plain().get, lambda h: h(), lambda h: setattr(h.__self__, "k", 3)),
     ],
-    ids=["setting", "tensor", "unregistered module", "array", "list of numbers", "number"],
+    ids=[
+        *("setting", "tensor", "unregistered module", "array", "list of numbers", "number"),
+        *("nested object", "tensor in one", "slots", "method"),
+    ],
 )
 def test_changes_within_an_attribute_are_followed(held, read, change):
     model, x = accelerated(Custom(lambda self, x: self.layer(x) * read(self.held), held=held)), torch.randn(2, 4)
@@ -294,6 +317,18 @@ def test_changes_within_an_attribute_are_followed(held, read, change):
     change(held)
     agree(model, x)
     assert sum(counts(model)[:2]) == 2 and counts(model)[2] == 0
+
+
+def test_objects_that_calls_do_not_use_are_not_watched():
+    trainer, x = Plain(progress=Plain(step=0), options=Plain()), torch.randn(2, 4)
+    model = accelerated(Custom(lambda self, x: x * self.trainer.options.k, trainer=trainer))
+    for trainer.progress.step in range(3):
+        agree(model, x)
+    assert counts(model) == (1, 0, 0) and "__getattribute__" not in vars(Plain)
+    trainer.options = Plain(k=3)
+    agree(model, x)
+    trainer.options.k = 4
+    agree(model, x)
 
 
 def recurrent(self, x):
@@ -304,6 +339,11 @@ def recurrent(self, x):
 def recurrent_within_an_object(self, x):
     self.state.value = (self.layer(x) + self.state.value).tanh()
     return self.state.value
+
+
+def recurrent_deep_within(self, x):
+    self.state.inner.value = (self.layer(x) + self.state.inner.value).tanh()
+    return self.state.inner.value
 
 
 def windowed(self, x):
@@ -321,6 +361,7 @@ def scaled_by_the_last_batch(self, x):
     [
         (recurrent, torch.zeros(1, 4)),
         (recurrent_within_an_object, Namespace(value=torch.zeros(1, 4))),
+        (recurrent_deep_within, Plain(inner=Plain(value=torch.zeros(1, 4)))),
         (windowed, deque(maxlen=2)),
         (scaled_by_the_last_batch, 1),
     ],
@@ -404,3 +445,5 @@ def test_sparse_tensors_and_torchscript_are_left_to_pytorch():
         agree(model, x)
         with pytest.raises(tensorweld.Error, match="not TorchScript"):
             tensorweld.accelerate(model[0])
+        with pytest.raises(tensorweld.Error, match="script the model first"):
+            torch.jit.script(nn.Sequential(accelerated(nn.Linear(4, 4))))

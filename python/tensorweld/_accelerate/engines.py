@@ -6,6 +6,7 @@ import functools
 import math
 import threading
 import warnings
+import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -14,6 +15,8 @@ from typing import Any
 
 import torch
 
+from tensorweld._accelerate.hooks import keeping_stored_weights
+from tensorweld._accelerate.snapshot import Reads
 from tensorweld._accelerate.values import Flattener, Pattern, assemble
 from tensorweld._accelerate.variant import Favourite, Function, Settings, Variant, Varying
 from tensorweld._accelerate.watch import Structure, Watch
@@ -93,6 +96,7 @@ class Engines:
         self._module, self._options, self._varies, self._on_failure = module, options, varies, on_failure
         self._lock = threading.RLock()
         self._watch: Watch | None = None
+        self._opened = weakref.WeakValueDictionary[int, Any]()  # The objects within objects that calls use, by id.
         self._recent: list[Compiled] = []  # The present structure is first.
         self.builds: list[str] = []  # The cause of each.
         self.refits = 0
@@ -217,7 +221,7 @@ class Engines:
         """Catches up with the module. Engines whose weights are stale are refitted when they are next chosen."""
         if self._watch and self._watch.is_current():
             return self._watch
-        watch = Watch(self._module)
+        watch = Watch(self._module, self._opened)
         known = next((compiled for compiled in self._recent if compiled.structure.matches(watch.structure)), None)
         is_same = known is not None and known is self._recent[0] and not watch.obstacle
         self._release(lambda variant: not (is_same and variant.has_weights_of(watch)))
@@ -238,11 +242,9 @@ class Engines:
             is_new, compiled.is_new = compiled.is_new, False
             if is_new and len(self._recent) == _MOST_STRUCTURES:
                 return "its attributes keep changing"
-            # PyTorch goes first. It raises its own errors for bad arguments, and lets lazy layers set themselves up.
-            before = self._follow()
-            eager()
-            if self._follow().obstacle or self._recent[0] is not compiled or not before.has_same_uncast_tensors():
+            if not self._rehearse(eager):
                 return "its calls change its attributes"
+            compiled = self._recent[0]
             try:
                 chosen = self._trace(call, eager)
             except Error as error:
@@ -251,6 +253,23 @@ class Engines:
             compiled.chosen.clear()
         compiled.chosen[call.kind, call.shapes] = chosen
         return chosen
+
+    def _rehearse(self, eager: Callable[[], Any]) -> bool:
+        """Whether PyTorch's call leaves the module as it was.
+
+        That call raises its own errors for bad arguments, lets lazy layers set themselves up, and shows which objects
+        are worth watching.
+        """
+        before, compiled = self._follow(), self._recent[0]
+        with keeping_stored_weights(before.modules), Reads(before) as reads:
+            eager()
+        is_same = not self._follow().obstacle and self._recent[0] is compiled and before.has_same_tensors()
+        if reads.objects:
+            self._opened |= reads.objects
+            self._release(lambda _: True)
+            self._watch, self._recent = None, self._recent[1:]
+            self._follow()
+        return is_same and reads.has_same_attributes() and reads.has_same_tensors()
 
     def _try(self, variant: Variant, call: _Call, eager: Callable[[], Any]) -> tuple[Variant, TorchEngine] | None:
         known, is_stale = variant.engine_for(call.shapes), variant.weights is None

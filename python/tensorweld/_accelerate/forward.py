@@ -12,7 +12,7 @@ import torch
 from tensorweld._accelerate.engines import Engines, Task, is_rehearsing
 from tensorweld._accelerate.hooks import Hook, rebound
 from tensorweld._accelerate.variant import Favourite, Settings
-from tensorweld._core import Profile
+from tensorweld._core import Error, Profile
 
 
 def _plain_call(forward: Callable[..., Any], args: tuple[Any, ...], names: tuple[str, ...], values: Any) -> Any:
@@ -109,6 +109,15 @@ class _Copying(Hook):
         return (_blank_copy, (make, arguments), *state) if state else (make, arguments)
 
 
+class _Scripting(Hook):
+    """`torch.jit.script` calls this first, and would then fail to find the forward's source."""
+
+    def original(self) -> None:
+        raise Error("TorchScript cannot take an accelerated module; script the model first, or use torch.jit.trace")
+
+    __call__ = original
+
+
 def _blank_copy(make: Callable[..., torch.nn.Module], arguments: tuple[Any, ...]) -> torch.nn.Module:
     def set_state(state: Any) -> None:
         del vars(copy)["__setstate__"]
@@ -127,7 +136,8 @@ def _drop_foreign_hooks(copy: torch.nn.Module) -> None:
         return
     attributes, name = vars(copy), _forward_name(copy)
     attributes[name] = rebound(attributes[name], forward.module, copy)
-    del attributes["_apply"], attributes["_replicate_for_data_parallel"], attributes["__reduce_ex__"]
+    for hook in "_apply", "_replicate_for_data_parallel", "__reduce_ex__", "__prepare_scriptable__":
+        del attributes[hook]
 
 
 def _forward_name(module: torch.nn.Module) -> str:
@@ -153,6 +163,7 @@ def install(
             _apply=_Conversion(forward),
             _replicate_for_data_parallel=_Replication(module),
             __reduce_ex__=_Copying(module),
+            __prepare_scriptable__=_Scripting(),
         )
 
 

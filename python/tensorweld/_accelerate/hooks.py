@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from types import MethodType
 from typing import Any
 
@@ -36,6 +37,16 @@ def _casting_forward(module: Any, dtype: torch.dtype, *args: Any, **kwargs: Any)
         return type(module).forward(module, *args, **kwargs)
     finally:
         module._parameters.update(stored)
+
+
+@contextlib.contextmanager
+def keeping_stored_weights(modules: Iterable[torch.nn.Module]) -> Iterator[None]:
+    """Layerwise casting converts them there and back in each eager call, which would look like an assignment."""
+    holders = [each for part in modules if compute_dtype(part) for each in (part._parameters, part._buffers)]
+    stored = [(holder, name, x, x.data) for holder in holders for name, x in holder.items() if x is not None]
+    yield
+    for holder, name, tensor, data in stored:
+        holder[name], tensor.data = tensor, data  # type: ignore[assignment]
 
 
 def rebound(value: Any, module: torch.nn.Module, copy: torch.nn.Module) -> Any:

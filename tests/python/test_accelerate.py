@@ -5,6 +5,7 @@ import dataclasses
 import gc
 import inspect
 import pickle
+import threading
 import weakref
 from argparse import Namespace
 from collections import deque
@@ -19,6 +20,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import tensorweld
 from checking import MYSTERY, Function, assert_all_close, device_of, mystery
 from tensorweld._accelerate import stamps
+from tensorweld._pytorch import memory
 
 
 class Network(nn.Module):
@@ -447,3 +449,17 @@ def test_sparse_tensors_and_torchscript_are_left_to_pytorch():
             tensorweld.accelerate(model[0])
         with pytest.raises(tensorweld.Error, match="script the model first"):
             torch.jit.script(nn.Sequential(accelerated(nn.Linear(4, 4))))
+
+
+@pytest.mark.parametrize(("streams", "is_busy", "frees"), [([0], False, 1), ([0, 7], False, 0), ([0], True, 0)])
+def test_a_build_frees_cublas_s_workspace_unless_it_may_be_in_use(streams, is_busy, frees, monkeypatch):
+    freed, segments = [], [{"stream": stream, "allocated_size": 512} for stream in streams]
+    cuda = Namespace(is_initialized=lambda: True, memory_snapshot=lambda: segments)
+    private = Namespace(_cuda_clearCublasWorkspaces=lambda: freed.append(1))
+    monkeypatch.setattr(memory, "torch", Namespace(cuda=cuda, _C=private))
+    frames = {0: Namespace(f_code=(agree if is_busy else threading.Condition.wait).__code__)}
+    monkeypatch.setattr(memory, "sys", Namespace(_current_frames=lambda: frames))
+    model = accelerated(nn.Linear(4, 4))
+    for _ in range(2):
+        agree(model, torch.randn(2, 4))
+    assert len(freed) == frees

@@ -4,6 +4,8 @@ import contextlib
 import copy
 import gc
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -155,6 +157,22 @@ def test_a_model_that_fills_70_percent_of_the_free_memory_runs(held):
     finally:
         del filler
         torch.cuda.empty_cache()
+
+
+@needs_a_real_gpu
+def test_pytorch_s_call_before_a_build_leaves_no_workspace_behind():
+    """In a process of its own, since other tests leave memory on other streams."""
+    program = """
+import torch, tensorweld
+model, x = torch.nn.Linear(64, 64).eval().half().cuda(), torch.randn(8, 64).half().cuda()
+with torch.no_grad():
+    y = tensorweld.accelerate(model)(x)
+    assert torch.cuda.memory_allocated() < 1 << 20, torch.cuda.memory_allocated()
+    torch.testing.assert_close(y, torch.nn.Linear.forward(model, x), atol=2e-3, rtol=0)
+"""
+    subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, check=True
+    )
 
 
 @pytest.mark.parametrize("capability", [75, 86])

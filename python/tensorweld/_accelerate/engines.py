@@ -24,6 +24,7 @@ from tensorweld._core import Error, Profile
 from tensorweld._pytorch.build import TorchEngine
 from tensorweld._pytorch.export import TRACING
 from tensorweld._pytorch.gradients import Recomputation, Tensors, autocast_state
+from tensorweld._pytorch.memory import free_matmul_workspaces
 
 # Bounds on a program that never repeats itself, as when it passes another number to every call.
 _MOST_VARIANTS = 16
@@ -249,6 +250,7 @@ class Engines:
                 chosen = self._trace(call, eager)
             except Error as error:
                 return self._give_up(call, error)
+            free_matmul_workspaces()  # Those of the rehearsal.
         if len(compiled.chosen) >= _MOST_SHAPES:
             compiled.chosen.clear()
         compiled.chosen[call.kind, call.shapes] = chosen

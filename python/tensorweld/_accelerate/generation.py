@@ -183,6 +183,7 @@ def _sample(
     logits = steps.first()
     while True:
         tokens = choice(ids, logits, stopping.finished if stopping.pads else None)
+        del logits  # The next take their memory.
         column = tokens[:, None]
         ids = torch.cat([ids, column], 1)
         stopping.begin(ids, tokens, choice.scores)

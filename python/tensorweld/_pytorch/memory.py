@@ -1,7 +1,10 @@
-"""Whether an engine keeps a prepared copy of a model's weights, or reads them where they are."""
+"""Whether an engine keeps a prepared copy of a model's weights, or reads them where they are; and what a build
+leaves behind."""
 
 from __future__ import annotations
 
+import sys
+import threading
 from collections.abc import Collection
 
 import torch
@@ -49,3 +52,20 @@ def gains_little_from_copies(traced: Traced, tensors: Collection[torch.Tensor]) 
             weights += hint(weight.numel())
             products += hint(result.numel()) * hint(weight.numel()) // max(hint(weight.shape[0]), 1)
     return bytes_of(tensors) > _LARGE_MODEL_BYTES and products > _MANY_USES * weights
+
+
+def free_matmul_workspaces() -> None:
+    """PyTorch keeps up to 32 MiB for cuBLAS after one product, and takes it again if it ever makes another.
+
+    It can only free those of all streams and threads. So they stay if a CUDA graph may have the address of one, which
+    is never so on the default stream, or if another thread may be using one.
+    """
+    try:
+        segments = torch.cuda.memory_snapshot() if torch.cuda.is_initialized() else []
+    except RuntimeError:  # The allocator is not PyTorch's own.
+        return
+    if {segment["stream"] for segment in segments if segment["allocated_size"]} != {0}:
+        return
+    others = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
+    if all(frame.f_code is threading.Condition.wait.__code__ for frame in others):
+        torch._C._cuda_clearCublasWorkspaces()

@@ -15,9 +15,8 @@ namespace tensorweld::python {
 namespace {
 
 void make_options(BuildOptions* self, std::string_view backend, std::optional<std::string_view> device,
-                  std::optional<std::string_view> home, std::optional<int> capability,
-                  std::optional<std::string_view> precision, bool tune, std::string_view tiling, bool saveable,
-                  std::vector<std::string> keep_float32, bool borrows_weights) {
+                  std::optional<std::string_view> home, std::optional<int> capability, nb::handle precision, bool tune,
+                  std::string_view tiling, bool saveable, std::vector<std::string> keep_float32, bool borrows_weights) {
   const auto parse = [](std::optional<std::string_view> name) {
     return name ? std::optional(Device::parse(*name)) : std::nullopt;
   };
@@ -26,7 +25,7 @@ void make_options(BuildOptions* self, std::string_view backend, std::optional<st
       .capability = capability,
       .tune = tune,
       .tiling = std::string(tiling),
-      .precision = precision ? std::optional(precision_named(*precision)) : std::nullopt,
+      .precision = precision.is_none() ? std::nullopt : std::optional(precision_named(nb::str(precision).c_str())),
       .keep_float32 = std::move(keep_float32),
       .saveable = saveable,
       .borrows_weights = borrows_weights,

@@ -33,6 +33,9 @@ std::vector<HostTensor> run_on_host(Engine& engine, const std::vector<HostTensor
 
 Verification verify_engine(const EngineSource& source, const std::vector<HostTensor>& inputs,
                            const VerifyOptions& options) {
+  if (options.tolerance && !(*options.tolerance >= 0)) {
+    throw UserError("expected rtol to be 0 or more, got {}", *options.tolerance);
+  }
   for (const char* extension : {".weld", ".safetensors"}) {
     // These are also the extensions of the user's model.
     const std::filesystem::path path = options.reproducer.value_or("") += extension;

@@ -86,7 +86,7 @@ def write_files():
 
 def needs_gpu(example):
     """Or the emulator."""
-    return example.text.startswith("tensorweld build") or any(word in example.text for word in ("cuda:1", ".culprit\n"))
+    return example.text.startswith("tensorweld build") or any(word in example.text for word in ("cuda:1", ".culprit"))
 
 
 def language_model():
@@ -107,7 +107,7 @@ def names_for(code):
     model, inputs = Encoder().eval().to(DEVICE), (ids, mask)
     names = {"tensorweld": tensorweld, "torch": torch, "model": model, "ids": ids, "mask": mask, "batches": [inputs]}
     names |= dict.fromkeys(("inputs", "example", "example_inputs"), inputs)
-    if "keep_float32=culprit" in code:
+    if ".culprit" in code:
         # Only `inputs` overflow float16.
         model, example = torch.nn.Linear(64, 64).to(DEVICE), torch.randn(16, 64, device=DEVICE)
         engine = tensorweld.compile(model, example, backend="cuda", precision="fp16")

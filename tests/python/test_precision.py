@@ -147,6 +147,7 @@ def test_sizes_vary_and_measuring_leaves_state_alone(backend):
     ("keywords", "message"),
     [
         ({"precision": "fp4"}, "expected the precision 'tf32', .* got 'fp4'"),
+        ({"precision": torch.float16}, "expected the precision .* got 'torch.float16'"),
         ({"calibration": [torch.ones(2, 8)]}, "only with precision='int8' or 'fp8'"),
         ({"precision": "int8", "calibration": torch.ones(2, 8)}, "a list with the inputs of each call"),
         ({"precision": "int8", "calibration": []}, "at least one call"),

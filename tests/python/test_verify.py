@@ -30,6 +30,8 @@ def test_a_sound_engine_passes(backend, dtype):
     verification = engine.verify(x[:5])
     assert verification and verification.culprit is None, verification
     assert verification.kernels_checked >= (4 if backend == "cuda" else 0)
+    with pytest.raises(tensorweld.Error, match="rtol to be 0 or more"):
+        engine.verify(x, rtol=-1)
 
 
 def test_the_state_stays_as_it_is(backend):

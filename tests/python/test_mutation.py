@@ -167,6 +167,10 @@ class Delay(torch.nn.Module):
         return before
 
 
+# PyTorch 2.8 refuses most of them itself, in its own words.
+KEEPS_ASSIGNMENTS = torch.__version__ >= "2.9"
+
+
 def through_numpy(x):
     """Only Dynamo can trace it."""
     return torch.from_numpy(x.numpy() * 2)
@@ -182,6 +186,7 @@ def test_a_buffer_that_is_returned_and_assigned_anew(around):
     check(around(layer), [torch.randn(4)], "cpu", others=[[torch.randn(4)]] * 2)
 
 
+@pytest.mark.skipif(not KEEPS_ASSIGNMENTS, reason="this Dynamo refuses them")
 def test_a_strict_trace_keeps_what_is_assigned_to_a_buffer():
     (layer := Delay()).register_buffer("state", torch.zeros(4))
     model = strictly(layer, x := torch.ones(4))
@@ -219,7 +224,7 @@ class Stateful(torch.nn.Module):
     ids=["tensor", "none at first", "tuple"],
 )
 def test_state_in_a_plain_attribute_is_refused(arguments, compiler):
-    with pytest.raises(tensorweld.Error, match=r"by assigning '(1\.)?state'"):
+    with pytest.raises(tensorweld.Error, match=r"by assigning '(1\.)?state'" if KEEPS_ASSIGNMENTS else "state"):
         compiler(Stateful(*arguments), torch.randn(4))
 
 

@@ -64,8 +64,11 @@ class Attributes:
 
 
 @contextlib.contextmanager
-def writing_buffers(model: torch.nn.Module) -> Iterator[list[Assignment]]:
-    """Has a trace write what is assigned to a buffer into that buffer. Gives the other assignments."""
+def writing_buffers(model: torch.nn.Module, hides_all: bool) -> Iterator[list[Assignment]]:
+    """Has a trace write what is assigned to a buffer into that buffer. Gives the other assignments.
+
+    Export warns of those to plain attributes, and 2.8 refuses them, unless `hides_all` is set.
+    """
     found: list[Attributes] = []
     others: list[Assignment] = []
     hooks = torch.nn.modules.module._global_buffer_registration_hooks
@@ -86,6 +89,8 @@ def writing_buffers(model: torch.nn.Module) -> Iterator[list[Assignment]]:
         for each in assigned:
             if each.name in each.module._buffers:
                 each.module._buffers[each.name] = each.old
+            elif hides_all:
+                vars(each.module)[each.name] = each.old
         if not writes:
             return results
 

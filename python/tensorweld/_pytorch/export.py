@@ -187,24 +187,24 @@ def _keeping_flat_weights(model: torch.nn.Module) -> Iterator[None]:
 
 
 def _trace_once(
-    model: torch.nn.Module, example: Example, dynamic_shapes: Any
+    model: torch.nn.Module, example: Example, dynamic_shapes: Any, is_second: bool = False
 ) -> tuple[ExportedProgram, list[assignments.Assignment]]:
     has_lstm = any(isinstance(module, torch.nn.LSTM) for module in model.modules())
     with (
         _keeping_flat_weights(model),
         _LstmStateShapes() if has_lstm else contextlib.nullcontext(),
-        assignments.writing_buffers(model) as assigned,
+        assignments.writing_buffers(model, is_second) as assigned,
     ):
         return torch.export.export(model, *example, dynamic_shapes=dynamic_shapes, strict=False), assigned
 
 
-def _trace_strictly(model: torch.nn.Module, example: Example, dynamic_shapes: Any) -> ExportedProgram | None:
+def _trace_strictly(model: torch.nn.Module, example: Example, dynamic_shapes: Any, failure: str) -> ExportedProgram:
     """Dynamo takes some models that the usual trace does not."""
     try:
         with assignments.writing_buffers_strictly(model) as assigned:
             program = torch.export.export(model, *example, dynamic_shapes=dynamic_shapes, strict=True)
-    except Exception:
-        return None
+    except Exception as error:
+        raise Error(f"{failure}\nNor could its strict mode: {error}") from error
     assignments.refuse_state(assigned)
     return program
 
@@ -216,13 +216,14 @@ def _export(model: torch.nn.Module, example: Example, dynamic_shapes: Any, stric
         try:
             program, assigned = _trace_once(model, example, dynamic_shapes)
         except Exception as error:
-            if strict and (other := _trace_strictly(model, example, dynamic_shapes)):
-                return other
-            raise Error(f"torch.export could not capture {model._get_name()}: {error}") from error
+            failure = f"torch.export could not capture {model._get_name()}: {error}"
+            if strict:
+                return _trace_strictly(model, example, dynamic_shapes, failure)
+            raise Error(failure) from error
         state = list(assignments.state_in(program, assigned))
         if new := list(filter(assignments.begins_state, assigned)):
             # A table that is made once, or a value that is only kept, is no state.
             with contextlib.suppress(Exception), assignments.as_after_a_call(new):
-                state += assignments.state_in(*_trace_once(model, example, None))
+                state += assignments.state_in(*_trace_once(model, example, None, is_second=True))
     assignments.refuse_state(state)
     return program

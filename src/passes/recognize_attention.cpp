@@ -59,8 +59,7 @@ bool has_only_hiding_fills(const std::vector<Masking>& maskings) {
     if (!masking.fills()) return true;
     const double fill = *uniform_value(masking.other());
     if (fill <= kAbsorbing) return true;
-    // Any other is lowered to that, which shows if a later term is added to it, or an earlier one takes scores below
-    // it.
+    // A higher fill is lowered to that. It would show if a term were added later, or had taken scores below it.
     const bool is_lowest = masking.node->dtype == DType::Float16 && fill == -65504;
     return &masking == &maskings.back() && (is_lowest || (fill <= -1e9 && maskings.size() == 1));
   });

@@ -97,7 +97,8 @@ Formula source_places(Builder& b, const Size& source, const Target& target, Coor
 /// As ops::interpolate with a filter that is widened by the ratio of two sizes which vary. So do its taps, and they lie
 /// along an axis of their own.
 Value antialias_by_sizes(Builder& b, Value x, int axis, const Formula& places, const ops::Filter& filter) {
-  const Size source = x->dim(axis), count = places->dim(0), divisor = max(count, 1);
+  const Size& source = x->dim(axis);
+  const Size divisor = max(places->dim(0), 1);
   const int reach = filter.interpolation == Interpolation::Cubic ? 2 : 1;
   const Size radius = max(ceil_div(source * reach, divisor), reach);
   const auto real = [&](const Size& size) { return Formula(b, ops::size_as(b, size, x->dtype)); };

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import gc
 import inspect
+import logging
 import pickle
 import threading
 import weakref
@@ -322,9 +323,14 @@ def test_changes_within_an_attribute_are_followed(held, read, change):
 
 
 def test_objects_that_calls_do_not_use_are_not_watched():
-    trainer, x = Plain(progress=Plain(step=0), options=Plain()), torch.randn(2, 4)
-    model = accelerated(Custom(lambda self, x: x * self.trainer.options.k, trainer=trainer))
+    def forward(self, x):
+        self.trainer.log.debug("called")
+        return x * self.trainer.options.k
+
+    trainer, x = Plain(progress=Plain(step=0), options=Plain(), log=logging.getLogger(__name__)), torch.randn(2, 4)
+    model = accelerated(Custom(forward, trainer=trainer))
     for trainer.progress.step in range(3):
+        trainer.log.getChild(str(trainer.progress.step))
         agree(model, x)
     assert counts(model) == (1, 0, 0) and "__getattribute__" not in vars(Plain)
     trainer.options = Plain(k=3)

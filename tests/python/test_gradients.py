@@ -66,6 +66,15 @@ def test_a_compiled_model_trains(backend, engine_calls):
     assert len(engine_calls) == 6
 
 
+def test_backward_within_a_compiled_function_is_not_traced(engine_calls):
+    def step(model):
+        model(torch.ones(3, 4)).square().sum().backward()
+
+    plain = network()
+    assert_same(lambda model: (step if model is plain else compiled(step))(model), plain, lambda model: model)
+    assert len(engine_calls) == 1
+
+
 def test_an_accelerated_model_with_tied_weights_trains_in_eval():
     plain = nn.Sequential(*(nn.Linear(4, 4) for _ in range(2))).eval()
     plain[1].weight = plain[0].weight

@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import logging
 import operator
 import threading
 from collections import deque
@@ -75,7 +76,8 @@ class _Slots(Mapping[str, Any]):
 
 
 def _attributes(value: Any) -> list[Mapping[str, Any]]:
-    if isinstance(value, torch.Tensor | Enum | type | ModuleType | Hook) or inspect.isroutine(value):
+    # A logger that is used leads to all others, which come and go.
+    if isinstance(value, torch.Tensor | Enum | type | ModuleType | Hook | logging.Logger) or inspect.isroutine(value):
         return []
     named, slots = getattr(value, "__dict__", None), _Slots(value)
     return [*([named] if type(named) is dict else []), *([slots] if slots else [])]

@@ -57,6 +57,7 @@ class _Joined(torch.autograd.Function):
         return torch.empty(0, dtype=torch.float32, device=next((x.device for x in weights if x.requires_grad), "cpu"))
 
     @staticmethod
+    @torch._disable_dynamo
     def backward(ctx: Any, _: torch.Tensor) -> Any:
         return tuple(ctx.found.pop(torch._C._current_graph_task_id(), [None] * len(ctx.needs_input_grad)))
 
@@ -125,6 +126,7 @@ class _Recomputed(torch.autograd.Function):
         return results
 
     @staticmethod
+    @torch._disable_dynamo  # `backward` may be called within a compiled function.
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Any:
         (autocast, again, link, versions, count), is_nested = ctx.call, torch.is_grad_enabled()
         if versions != _versions(link.weights):

@@ -1,5 +1,7 @@
 """Operators that work in place, seen through inputs, buffers and views."""
 
+from argparse import Namespace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -220,11 +222,13 @@ class Stateful(torch.nn.Module):
         (torch.zeros(4), torch.add),
         (None, lambda state, x: x if state is None else state + x),
         ((torch.zeros(4),), lambda state, x: (state[0] + x,), lambda state: state[0]),
+        ([], lambda state, x: state.append(x * 2) or state, sum),
+        (Namespace(sum=torch.zeros(4)), lambda s, x: setattr(s, "sum", s.sum + x) or s, lambda state: state.sum),
     ],
-    ids=["tensor", "none at first", "tuple"],
+    ids=["tensor", "none at first", "tuple", "list", "object"],
 )
 def test_state_in_a_plain_attribute_is_refused(arguments, compiler):
-    with pytest.raises(tensorweld.Error, match=r"by assigning '(1\.)?state'" if KEEPS_ASSIGNMENTS else "state"):
+    with pytest.raises(tensorweld.Error, match=r"by assigning '(1\.)?state" if KEEPS_ASSIGNMENTS else "state"):
         compiler(Stateful(*arguments), torch.randn(4))
 
 

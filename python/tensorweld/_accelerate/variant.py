@@ -79,19 +79,24 @@ class _Flat(torch.nn.Module):
     """A call of `function` with flat tensors for arguments and results."""
 
     def __init__(
-        self, model: torch.nn.Module, function: Function, arguments: Pattern, note: Callable[..., None]
+        self,
+        model: torch.nn.Module,
+        function: Function,
+        arguments: Pattern,
+        note: Callable[..., None],
+        reads: _ValueReads,
     ) -> None:
         super().__init__()
-        self.model, self.reads = model, _ValueReads()
-        self._call = lambda: (function, arguments, note)  # Hidden from export, which walks attributes.
+        self.model = model
+        self._call = lambda: (function, arguments, note, reads)  # Hidden from export, which walks attributes.
 
     def _get_name(self) -> str:
         return self.model._get_name()
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        function, pattern, note_results = self._call()
+        function, pattern, note_results, reads = self._call()
         arguments, attributes = assemble(pattern, tensors), Attributes(self.model)
-        with self.reads:
+        with reads:
             results = function(self.model.forward, *arguments)
         if assignment := next(attributes.assigned(), None):
             raise Error(f"it assigns the attribute '{assignment.path}'")
@@ -127,8 +132,8 @@ class Variant:
         options: Settings,
         favourite: Favourite,
     ) -> None:
-        root, noted = watch.modules[0], list[Pattern]()
-        flat = _Flat(twin_of(root, forward), function, arguments, noted.append)
+        root, noted, reads = watch.modules[0], list[Pattern](), _ValueReads()
+        flat = _Flat(twin_of(root, forward), function, arguments, noted.append, reads)
         dynamic_shapes: Any = varying is Varying.ALL or None
         if varying is Varying.ABOVE_ONE:
             dynamic_shapes = (tuple({i: Dim.AUTO for i, size in enumerate(x.shape) if size > 1} for x in example),)
@@ -139,7 +144,7 @@ class Variant:
             self._compilation = Compilation(program, convention, replace(options, keep_float32=kept))
             device = torch.device(options.for_build(self._compilation.traced).device)
             places = {identity(tensor): place for place, tensor in enumerate(watch.tensors)}
-            read = {places.get(identity(tensor)) for tensor in flat.reads.tensors}
+            read = {places.get(identity(tensor)) for tensor in reads.tensors}
             self._read_values = {place: watch.tensors[place].clone() for place in read if place is not None}
             stored = self._compilation.take_weights()
             self._places = {name: places[identity(x)] for name, x in stored.items() if identity(x) in places}

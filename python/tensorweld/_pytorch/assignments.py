@@ -6,8 +6,11 @@ torch.export drops most such assignments, and every call would then be the first
 from __future__ import annotations
 
 import contextlib
+import functools
 import warnings
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -17,15 +20,20 @@ from torch.utils import _pytree as pytree
 from tensorweld._core import Error
 from tensorweld._pytorch.tensors import hint
 
-_REGISTRIES = ("_parameters", "_buffers", "_flat_weights")
+_REGISTRIES = {*vars(torch.nn.Module()), "_flat_weights"}
+# How far state is looked for within an attribute.
+_DEEPEST, _MOST_ITEMS = 3, 4096
 
 
 class Assignment(NamedTuple):
-    path: str
+    place: str  # The path of a module, or of a container or an object in it.
+    key: Any
     old: Any
     new: Any
-    module: torch.nn.Module
-    name: str
+
+    @property
+    def path(self) -> str:
+        return f"{self.place}.{self.key}".lstrip(".")
 
 
 def derived_attributes(module: torch.nn.Module) -> set[str]:
@@ -47,20 +55,75 @@ def _is_idle(old: Any, new: Any) -> bool:
     return not any(isinstance(part, torch.Tensor | torch.SymInt | torch.SymFloat) for part in parts)
 
 
+def _is_object(value: Any) -> bool:
+    is_special = isinstance(value, torch.Tensor | torch.nn.Module | type | ModuleType)
+    return not is_special and type(getattr(value, "__dict__", None)) is dict
+
+
+def _items(holder: Any) -> dict[Any, Any]:
+    if isinstance(holder, torch.nn.Module):
+        return vars(holder) | holder._buffers
+    return dict(holder) if isinstance(holder, dict) else dict(enumerate(holder))
+
+
+def _refill(holder: Any, items: dict[Any, Any]) -> None:
+    if isinstance(holder, dict):  # Another thread may be reading it.
+        holder.update(items)
+        for key in holder.keys() - items.keys():
+            del holder[key]
+    else:
+        holder.clear()
+        holder.extend(items.values())
+
+
+def _holders(model: torch.nn.Module) -> dict[str, Any]:
+    """By their paths: the modules, then the containers in them, with a dict for each object."""
+    found: dict[str, Any] = dict(model.named_modules())
+    last, seen = dict(found), set()
+    for _ in range(_DEEPEST):
+        inner = {}
+        for place, holder in last.items():
+            for key, value in _items(holder).items():
+                value = vars(value) if _is_object(value) else value
+                is_container = (
+                    type(value) in (dict, OrderedDict, defaultdict, list, deque) and len(value) <= _MOST_ITEMS
+                )
+                if is_container and key not in _REGISTRIES and id(value) not in seen:
+                    seen.add(id(value))
+                    inner[f"{place}.{key}".lstrip(".")] = value
+        found, last = inner | found, inner
+    return found
+
+
 class Attributes:
-    """Those of a model and its submodules, as a traced call finds them."""
+    """Those of a model and its submodules, and what is within them, as a traced call finds them."""
 
     def __init__(self, model: torch.nn.Module) -> None:
-        self._saved = [(path, part, vars(part) | part._buffers) for path, part in model.named_modules()]
+        self.holders = _holders(model)
+        self._saved = {place: _items(holder) for place, holder in self.holders.items()}
 
     def assigned(self) -> Iterator[Assignment]:
         """What has been assigned since. Derived attributes get their old values back instead."""
-        for path, module, before in self._saved:
-            # Export would warn of these, and 2.8 refuse them.
-            vars(module).update({name: before[name] for name in derived_attributes(module)})
-            for name, new in (vars(module) | module._buffers).items():
-                if new is not (old := before.get(name)) and not _is_idle(old, new):
-                    yield Assignment(f"{path}.{name}".lstrip("."), old, new, module, name)
+        for place, holder in self.holders.items():
+            before = self._saved[place]
+            if isinstance(holder, torch.nn.Module):  # Export would warn of these, and 2.8 refuse them.
+                vars(holder).update({name: before[name] for name in derived_attributes(holder)})
+            for key, new in _items(holder).items():
+                if new is not (old := before.get(key)) and not _is_idle(old, new):
+                    is_appended = isinstance(holder, list | deque) and key not in before
+                    yield Assignment(place, key, list(before.values()) if is_appended else old, new)
+
+    def is_buffer(self, assignment: Assignment) -> bool:
+        return assignment.key in getattr(self.holders[assignment.place], "_buffers", ())
+
+    def undo(self, assignment: Assignment, even_attribute: bool) -> None:
+        holder = self.holders[assignment.place]
+        if not isinstance(holder, torch.nn.Module):
+            _refill(holder, self._saved[assignment.place])
+        elif self.is_buffer(assignment):
+            holder._buffers[assignment.key] = assignment.old
+        elif even_attribute:
+            vars(holder)[assignment.key] = assignment.old
 
 
 @contextlib.contextmanager
@@ -83,14 +146,13 @@ def writing_buffers(model: torch.nn.Module, hides_all: bool) -> Iterator[list[As
             found.append(Attributes(model))
 
     def finish(_: Any, __: Any, results: Any) -> Any:
-        assigned = list(found.pop().assigned()) if found else []
-        writes = [each for each in assigned if each.name in each.module._buffers and _is_like(each.old, each.new)]
-        others.extend(each for each in assigned if not any(each is write for write in writes))
+        if not found:
+            return results
+        attributes = found.pop()
+        assigned, writes = list(attributes.assigned()), list[Assignment]()
         for each in assigned:
-            if each.name in each.module._buffers:
-                each.module._buffers[each.name] = each.old
-            elif hides_all:
-                vars(each.module)[each.name] = each.old
+            (writes if attributes.is_buffer(each) and _is_like(each.old, each.new) else others).append(each)
+            attributes.undo(each, hides_all)
         if not writes:
             return results
 
@@ -110,10 +172,14 @@ def writing_buffers(model: torch.nn.Module, hides_all: bool) -> Iterator[list[As
 def writing_buffers_strictly(model: torch.nn.Module) -> Iterator[list[str]]:
     """The same for Dynamo, which drops every assignment, and traces these hooks too. Gives the paths of the others."""
     places = [
-        (f"{path}.{name}".lstrip("."), part, name, name in part._buffers)
+        (f"{path}.{'.'.join(names)}".lstrip("."), part, names, name in part._buffers)
         for path, part in model.named_modules()
-        for name, value in (vars(part) | part._buffers).items()
-        if name not in (*_REGISTRIES, *derived_attributes(part)) and (value is None or _tensors_in(value))
+        for name, value in _items(part).items()
+        if name not in _REGISTRIES | derived_attributes(part)
+        for names, held in (
+            [((name, k), v) for k, v in vars(value).items()] if _is_object(value) else [((name,), value)]
+        )
+        if held is None or isinstance(held, torch.Tensor | dict | list | tuple)
     ]
     before: list[Any] = []
     others: list[str] = []
@@ -123,12 +189,12 @@ def writing_buffers_strictly(model: torch.nn.Module) -> Iterator[list[str]]:
         others.append(path)
 
     def start(*_: Any) -> None:
-        before.append([_tensors_in(getattr(part, name)) for _, part, name, _ in places])
+        before.append([_tensors_in(functools.reduce(getattr, names, part)) for _, part, names, _ in places])
 
     def finish(_: Any, __: Any, results: Any) -> Any:
         writes = []
-        for (path, part, name, is_buffer), old in zip(places, before.pop(), strict=True):
-            new = _tensors_in(getattr(part, name))
+        for (path, part, names, is_buffer), old in zip(places, before.pop(), strict=True):
+            new = _tensors_in(functools.reduce(getattr, names, part))
             if len(old) != len(new) or any(x is not y for x, y in zip(old, new, strict=True)):
                 if is_buffer and old and new and _is_like(old[0], new[0]):
                     writes.append((old[0], new[0].clone()))
@@ -149,18 +215,23 @@ def _tensors_in(value: Any) -> list[torch.Tensor]:
 
 
 @contextlib.contextmanager
-def as_after_a_call(assignments: list[Assignment]) -> Iterator[None]:
-    """Makes plain attributes of tensors like those that a trace assigned."""
+def as_after_a_call(model: torch.nn.Module, assignments: list[Assignment]) -> Iterator[None]:
+    """Puts tensors like those that a trace assigned in their places. A buffer becomes a plain attribute."""
 
     def real(x: torch.Tensor) -> torch.Tensor:
         return torch.zeros([hint(size) for size in x.shape], dtype=x.dtype, device=x.device)
 
+    def contents(place: str) -> Any:  # Export replaces containers with copies.
+        holder = _holders(model)[place]
+        return vars(holder) if isinstance(holder, torch.nn.Module) else holder
+
     with contextlib.ExitStack() as undo:
-        for _, _, new, module, name in assignments:
-            undo.callback(vars(module).update, dict(vars(module)))
-            undo.callback(vars(module).pop, name, None)
-            buffers = {key: buffer for key, buffer in module._buffers.items() if key != name}
-            vars(module).update({"_buffers": buffers, name: pytree.tree_map_only(torch.Tensor, real, new)})
+        for place, key, _, new in assignments:
+            items = _items(contents(place))
+            undo.callback(lambda place, items: _refill(contents(place), items), place, items)
+            if key in items.get("_buffers", ()):
+                items = items | {"_buffers": {name: x for name, x in items["_buffers"].items() if name != key}}
+            _refill(contents(place), items | {key: pytree.tree_map_only(torch.Tensor, real, new)})
         yield
 
 
@@ -184,7 +255,8 @@ def state_in(program: ExportedProgram, assignments: list[Assignment]) -> Iterato
     pairs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
     read = [spec.target for node, spec in pairs if spec.target and _is_read(node)]
     nameless = {id(program.constants.get(name)) for name in read}  # Such as those in a tuple.
-    for path, old, new, _, _ in assignments:
+    for assignment in assignments:
+        path, old, new = assignment.path, assignment.old, assignment.new
         is_converted = (
             isinstance(old, torch.Tensor)
             and isinstance(new, torch.Tensor)

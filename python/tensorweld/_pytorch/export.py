@@ -223,7 +223,7 @@ def _export(model: torch.nn.Module, example: Example, dynamic_shapes: Any, stric
         state = list(assignments.state_in(program, assigned))
         if new := list(filter(assignments.begins_state, assigned)):
             # A table that is made once, or a value that is only kept, is no state.
-            with contextlib.suppress(Exception), assignments.as_after_a_call(new):
+            with contextlib.suppress(Exception), assignments.as_after_a_call(model, new):
                 state += assignments.state_in(*_trace_once(model, example, None, is_second=True))
     assignments.refuse_state(state)
     return program

@@ -34,7 +34,8 @@ void multiply(const Tensor& result, const Tensor& a, const Tensor& b, bool b_is_
 
 Tensor gemm(const Tensor& a, const Tensor& b) {
   Tensor result(compute_type(a.dtype()), {a.dim(0), b.dim(1)});
-  const bool b_is_transposed = b.strides()[0] == 1;
+  // Eigen would add up a lone column one term at a time, which is slower and rounds more.
+  const bool b_is_transposed = b.strides()[0] == 1 || b.dim(1) == 1;
   const auto typed = result.dtype() == DType::Float32 ? multiply<float> : multiply<double>;
   typed(result, with_whole_rows(a), with_whole_rows(b_is_transposed ? b.transpose(std::array{1, 0}) : b),
         b_is_transposed);

@@ -99,6 +99,24 @@ def test_weights_are_never_stale(backend):
     agree(model, x)
 
 
+@torch.no_grad()
+def test_a_call_that_was_queued_before_a_change_was_seen_leaves_no_trace(backend):
+    model, device = accelerated(nn.Sequential(nn.Embedding(4, 8), nn.LeakyReLU()), backend), device_of(backend)
+    small = model[0]
+
+    def settle(token):
+        for _ in range(4):
+            agree(model, torch.tensor([token, 0], device=device))
+
+    settle(3)
+    model[1].negative_slope = 0.5
+    settle(3)
+    model[0] = nn.Embedding(9, 8, device=device)
+    settle(8)
+    model[0] = small
+    settle(3)
+
+
 def test_weights_that_numpy_shares_are_compared():
     model, x = accelerated(Network()), torch.randn(2, 16)
     array = model.last.bias.detach().numpy()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import threading
@@ -97,6 +98,7 @@ class Engines:
         self._module, self._options, self._varies, self._on_failure = module, options, varies, on_failure
         self._lock = threading.RLock()
         self._watch: Watch | None = None
+        self._steady_calls = 0  # Since the module last changed.
         self._opened = weakref.WeakValueDictionary[int, Any]()  # The objects within objects that calls use, by id.
         self._recent: list[Compiled] = []  # The present structure is first.
         self.builds: list[str] = []  # The cause of each.
@@ -126,7 +128,9 @@ class Engines:
             return results[0]
 
         with self._lock:
-            watch = self._follow()
+            unchecked = self._unchecked_watch(call)
+            watch = unchecked or self._follow()
+            self._steady_calls += 1
             chosen = self._recent[0].chosen.get((call.kind, call.shapes))
             held = watch.held_tensors() if torch.is_grad_enabled() else []
             obstacle = _gradient_obstacle(call, self._module, held) if torch.is_grad_enabled() else None
@@ -156,9 +160,12 @@ class Engines:
             else:
                 outputs = engine._run(call.tensors, False)
         except Error:
-            if variant.weights is weights:
+            # Or else the module has changed, or another thread saw its weights change and released them.
+            if variant.weights is weights and not self._was_stale(unchecked, engine):
                 raise
-            return self.run(task, forward, arguments)  # Another thread saw the weights change, and released them.
+            return self.run(task, forward, arguments)
+        if self._was_stale(unchecked, engine):
+            return self.run(task, forward, arguments)
         variant.note_writes()
         return assemble(variant.results, [*call.tensors, *outputs])
 
@@ -218,6 +225,25 @@ class Engines:
             variant.release()
             self._recent[0].chosen.clear()
 
+    def _unchecked_watch(self, call: _Call) -> Watch | None:
+        """The watch, if the call may be queued before most of its check, which then runs while the GPU works.
+
+        The weights that the engine reads must be untouched, and a call that proves stale must leave no trace.
+        """
+        if self._steady_calls < 2 or self._watch is None or torch.is_grad_enabled():
+            return None
+        chosen = self._recent[0].chosen.get((call.kind, call.shapes))
+        is_harmless = chosen is not None and chosen[0].is_repeatable and chosen[1].backend == "cuda"
+        return self._watch if is_harmless and self._watch.is_unwritten() else None
+
+    def _was_stale(self, unchecked: Watch | None, engine: TorchEngine) -> bool:
+        if unchecked is None or (unchecked.has_same_attributes() and unchecked.has_same_tensors()):
+            return False
+        self._steady_calls = 0
+        with contextlib.suppress(Error):  # An index may be out of range only for the old tables.
+            engine.synchronize()
+        return True
+
     def _follow(self) -> Watch:
         """Catches up with the module. Engines whose weights are stale are refitted when they are next chosen."""
         if self._watch and self._watch.is_current():
@@ -228,7 +254,7 @@ class Engines:
         self._release(lambda variant: not (is_same and variant.has_weights_of(watch)))
         others = [each for each in self._recent if each is not known and each.structure.has_modules_of(watch.structure)]
         self._recent = [known or Compiled(watch.structure), *others][:_MOST_STRUCTURES]
-        self._watch = watch
+        self._watch, self._steady_calls = watch, 0
         return watch
 
     def _choose(self, call: _Call, eager: Callable[[], Any]) -> tuple[Variant, TorchEngine] | str:

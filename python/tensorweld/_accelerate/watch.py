@@ -43,12 +43,16 @@ class Watch(Snapshot):
             return self._find_obstacle() == self.obstacle
         if not self.has_same_tensors():
             return False
-        if self._epoch == stamps.epoch and all(map(stamps.is_marked, self.tensors)):
+        if self.is_unwritten():
             return True
         if list(map(stamps.stamp, self.tensors)) != self.stamps:
             return False
         self._epoch = stamps.epoch
         return True
+
+    def is_unwritten(self) -> bool:
+        """Whether the marks alone show that the tensors of that moment still have their memory and values."""
+        return not self.obstacle and self._epoch == stamps.epoch and all(map(stamps.is_marked, self.tensors))
 
     def held_tensors(self) -> list[torch.Tensor]:
         """The module's own objects, each once."""

@@ -50,6 +50,7 @@ CASES: Cases = {
     "transpose": (on(lambda x: x.T.contiguous()), MATRICES),
     "concatenate": (on(lambda x, y: torch.cat([x, y], -1), 2), MATRICES),
     "top 50": (on(lambda x: x.topk(50)[0]), ROWS),
+    "top 2000": (on(lambda x: x.topk(2000)[0]), [(1, 50257), (16, 500_000)]),
     "sort": (on(lambda x: x.sort()[0]), ROWS),
     "argmax": (on(lambda x: x.argmax(-1)), ROWS),
     "softmax of rows": (on(lambda x: x.softmax(-1)), ROWS),

@@ -181,7 +181,7 @@ struct Suppress {
   bool operator==(const Suppress&) const = default;
 };
 
-// Control. A graph is cut into segments at these (passes/segments.h), so no other pass and no back end meets them.
+// Control. A graph is cut into segments at these (passes/segments.h), so no back end meets them.
 // A named size that first appears in one of them is known from there on.
 
 /// (x, int64 of rank 0) -> x. The named `size` takes x's value, which is an error outside its range.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 #include <map>
 
 #include "passes/passes.h"
@@ -33,6 +34,11 @@ Branch follow_branch(const Uses& uses, Value product) {
     x = user;
   }
   return branch;
+}
+
+Value past_reshapes(const Uses& uses, Value x) {
+  while (uses.has_one_use(x) && uses.users(x)[0]->is<op::Reshape>()) x = uses.users(x)[0];
+  return x;
 }
 
 /// x and the first few values that follow from it element by element.
@@ -130,8 +136,7 @@ Graph split_gated_halves(const Graph& graph) {
     if (!uses.is_live(node) || !(is_mergeable(node) || has_given_weights(node))) continue;
     if (!node->dim(-1).is_constant() || !node->dim(-1).is_multiple_of(2 * kColumnMultiple)) continue;
     const Branch branch = follow_branch(uses, node);
-    Value end = branch.end;
-    while (uses.has_one_use(end) && uses.users(end)[0]->is<op::Reshape>()) end = uses.users(end)[0];
+    Value end = past_reshapes(uses, branch.end);
     const std::vector<Value>& users = uses.users(end);
     const auto is_half = [&](Value user) {
       const auto* slice = user->as<op::Slice>();
@@ -155,19 +160,26 @@ Graph split_gated_halves(const Graph& graph) {
   });
 }
 
+/// A bias that is an input stays outside the branch. It would take a kernel of its own behind a merged product.
+bool awaits_bias(const Uses& uses, const Branch& branch) {
+  Value end = past_reshapes(uses, branch.end);
+  return !branch.bias && std::ranges::any_of(uses.users(end), [](Value user) { return user->is(Function::Add); });
+}
+
 }  // namespace
 
-Graph merge_parallel_matmuls(const Graph& original) {
-  const Graph graph = split_gated_halves(original);
+Graph merge_matmuls(const Graph& graph, const std::function<bool(Value)>& suits, size_t most) {
   const Uses uses(graph);
-  std::map<std::tuple<int, DType, DType, bool>, Group> groups;
+  std::map<std::tuple<int, DType, DType, bool>, std::deque<Group>> groups;
   std::vector<std::pair<Group*, size_t>> branch_ending_at(graph.nodes().size());
   for (Value node : graph.nodes()) {
-    if (!uses.is_live(node) || !is_mergeable(node)) continue;
+    if (!uses.is_live(node) || !node->is<op::MatMul>() || !suits(node)) continue;
     const Branch branch = follow_branch(uses, node);
     // A result would have to be copied out of the merged product.
-    if (uses.is_result(branch.end)) continue;
-    Group& group = groups[{node->inputs[0]->id, node->dtype, branch.end->dtype, node->as<op::MatMul>()->tf32}];
+    if (uses.is_result(branch.end) || (node->inputs[1]->stage == Stage::Call && awaits_bias(uses, branch))) continue;
+    std::deque<Group>& alike =
+        groups[{node->inputs[0]->id, node->dtype, branch.end->dtype, node->as<op::MatMul>()->tf32}];
+    Group& group = alike.empty() || alike.back().branches().size() == most ? alike.emplace_back() : alike.back();
     branch_ending_at[branch.end->id] = {&group, group.branches().size()};
     group.add(branch);
   }
@@ -175,6 +187,10 @@ Graph merge_parallel_matmuls(const Graph& original) {
     const auto [group, index] = branch_ending_at[old->id];
     return group != nullptr && group->branches().size() > 1 ? group->take(r, index) : nullptr;
   });
+}
+
+Graph merge_parallel_matmuls(const Graph& graph) {
+  return merge_matmuls(split_gated_halves(graph), is_mergeable, SIZE_MAX);
 }
 
 }  // namespace tensorweld

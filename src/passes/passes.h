@@ -39,7 +39,9 @@ Graph fold_scales(const Graph& graph);
 /// Computes only the slice of a tensor that is used, such as the class token's row.
 Graph hoist_slices(const Graph& graph);
 /// Turns matmuls of one input by several weights into one matmul and slices. The columns of a gated pair alternate.
-Graph merge_parallel_matmuls(const Graph& original);
+Graph merge_parallel_matmuls(const Graph& graph);
+/// The same for the matmuls that `suits` takes, whose weights may be inputs, and for at most `most` at a time.
+Graph merge_matmuls(const Graph& graph, const std::function<bool(Value)>& suits, size_t most);
 /// Gives float32 matmuls, or convolutions, leave to use TF32.
 Graph allow_tf32(const Graph& graph, bool in_matmuls, bool in_convolutions);
 Graph remove_dead_nodes(const Graph& graph);

@@ -49,6 +49,7 @@ void check_plan(const Program& program, const Plan& plan, bool is_call) {
   for (const Size& bytes : plan.temporary_bytes) require(bytes.max() >= 0, "a temporary has a negative size");
   for (const Step& step : plan.steps) {
     require(is_index(step.kernel, program.kernels.size()), "a step has no kernel");
+    require(is_call || !step.joins_previous, "a preparation has a wave of several steps");
     for (const Argument& argument : step.arguments) {
       const Buffer* buffer = buffer_of(argument);
       require(buffer == nullptr || is_index(buffer->index, count_of(buffer->space)), "a step names no buffer");

@@ -43,7 +43,7 @@ std::optional<Launch> Launch::of(const Step& step, const LoadedKernel& kernel, c
     }
     launch.geometry_.grid[axis] = static_cast<unsigned>(grid[axis]);
   }
-  launch.values_.resize(step.arguments.size());
+  launch.values_.resize(step.arguments.size() + 1);
   for (size_t index = 0; index < step.arguments.size(); ++index) {
     const Argument& argument = step.arguments[index];
     auto& value = launch.values_[index];
@@ -55,6 +55,7 @@ std::optional<Launch> Launch::of(const Step& step, const LoadedKernel& kernel, c
     }
     if (const Buffer* buffer = buffer_of(argument)) launch.set_address(index, locate(*buffer));
   }
+  launch.pointers_.push_back(&std::get<uint64_t>(launch.values_.back()));
   return launch;
 }
 

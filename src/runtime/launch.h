@@ -34,6 +34,8 @@ class Launch {
   const Step& step() const { return *step_; }
   /// Says where the buffer of an argument now lies.
   void set_address(size_t argument, Address address);
+  /// Tells the kernel that it need not wait for the launch before it.
+  void join_previous() { std::get<uint64_t>(values_.back()) = 1; }
 
   /// A `dependent` kernel may start before the previous one in the stream has ended.
   void enqueue(Stream stream, bool dependent);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "base/error.h"
 #include "base/parallel.h"
@@ -216,8 +217,11 @@ std::vector<Launch> LoadedProgram::launches(const Call& call, const MemoryLayout
     }
   };
   std::vector<Launch> result;
+  bool wave_has_begun = false;
   for (const Step& step : program_.call.steps) {
+    wave_has_begun &= step.joins_previous;
     if (auto launch = Launch::of(step, kernels_.at(step.kernel), call.sizes, locate)) {
+      if (std::exchange(wave_has_begun, true)) launch->join_previous();
       result.push_back(std::move(*launch));
     }
   }

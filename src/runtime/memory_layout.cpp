@@ -6,10 +6,12 @@ namespace tensorweld {
 
 std::map<Buffer, Lifetime> lifetimes(const Plan& plan) {
   std::map<Buffer, Lifetime> result;
-  for (int index = 0; index < std::ssize(plan.steps); ++index) {
-    for (const Argument& argument : plan.steps[index].arguments) {
+  int wave = -1;
+  for (const Step& step : plan.steps) {
+    if (!step.joins_previous) ++wave;
+    for (const Argument& argument : step.arguments) {
       if (const Buffer* buffer = buffer_of(argument)) {
-        result.try_emplace(*buffer, Lifetime{index, index}).first->second.last = index;
+        result.try_emplace(*buffer, Lifetime{wave, wave}).first->second.last = wave;
       }
     }
   }

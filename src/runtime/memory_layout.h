@@ -12,7 +12,7 @@ namespace tensorweld {
 
 constexpr int64_t kBufferAlignment = 256;
 
-/// The first and the last step that use a buffer.
+/// The first and the last wave of steps that use a buffer.
 struct Lifetime {
   int first = 0, last = 0;
   bool operator==(const Lifetime&) const = default;
@@ -32,7 +32,7 @@ struct MemoryLayout {
   int64_t bytes = 0;
 };
 
-/// With `reuse`, allocations share memory unless some step lies in both their lifetimes.
+/// With `reuse`, allocations share memory unless some wave lies in both their lifetimes.
 MemoryLayout lay_out(std::vector<Allocation> allocations, bool reuse);
 
 /// Lays out the temporaries that a plan names.

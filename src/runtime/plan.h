@@ -77,11 +77,14 @@ struct Kernel {
 };
 
 /// One launch. It is skipped when its grid is empty. Its y or z is 0 for sizes that another step serves.
+/// A kernel may take one more int64 than `arguments`, which says whether the launch before it is of its wave.
 struct Step {
   int kernel;
   std::array<Size, 3> grid;
   std::vector<Argument> arguments;
   StepSummary summary;
+  /// Steps that join each other form a wave. None of a wave's steps needs another, so they may run side by side.
+  bool joins_previous = false;
 };
 
 /// Whether it is the input from which `step` finds a batch's padding.

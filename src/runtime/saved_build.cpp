@@ -19,7 +19,7 @@ TW_FIELDS(TensorMap::Window, lower, upper, strides)
 TW_FIELDS(TensorMap, buffer, offset, shape, strides, box, swizzle, window)
 TW_FIELDS(Kernel, name, source, binary, threads, shared_bytes, cluster)
 TW_FIELDS(StepSummary, kernel, detail, layers, is_idle)
-TW_FIELDS(Step, kernel, grid, arguments, summary)
+TW_FIELDS(Step, kernel, grid, arguments, summary, joins_previous)
 TW_FIELDS(Plan, steps, temporary_bytes)
 TW_FIELDS(Program, target, signature, kernels, constants, prepared_bytes, faults, preparation, call, shared_carveout)
 

@@ -124,7 +124,8 @@ void Cluster::end_thread(Thread& ended) {
   if (ended.cluster_arrivals == cluster_phase_ && --cluster_missing_ == 0) complete_cluster_barrier();
   if (own.alive > 0) return;
 
-  if (launch_.dependent && !own.waited_for_dependencies) fail("its block never waits for the kernel before");
+  const bool is_first = next_block_ == launch_.cluster && &own == &blocks_.front();
+  if (launch_.dependent && is_first && !own.waited_for_dependencies) fail("it never waits for the kernel before");
   if (!own.shared.slack_is_poisoned()) fail("its block wrote beyond its {} bytes of shared memory", own.shared.size());
   for (const auto& [place, barrier] : own.barriers) {
     if (!barrier.transfers.empty()) fail("its block exits while copies into its shared memory are in flight");

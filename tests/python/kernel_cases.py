@@ -151,6 +151,28 @@ def topk(rows, length, count, launches, **options):
     return function(lambda x: tuple(x.topk(count, **options)), distinct, kernels=["sort"] * launches + ["map"])
 
 
+def projections(x, *weights):
+    query, key, value = (F.linear(x, weight) for weight in weights)
+    return query * torch.cat([key, value, key], 1)
+
+
+def gated(x, gate, up):
+    return F.silu(F.linear(x, gate)) * F.linear(x, up)
+
+
+class Branches(nn.Module):
+    """A chain of small products that does not need the large ones beside it."""
+
+    def __init__(self):
+        super().__init__()
+        self.large, self.small = (
+            nn.Sequential(*(nn.Sequential(nn.Linear(64, 64), nn.Tanh()) for _ in range(3))) for _ in range(2)
+        )
+
+    def forward(self, x, condition):
+        return self.large(x).cumsum(0) * self.small(condition)
+
+
 CASES = {
     "matmul": lambda: linear(128, 256, 192),
     "matmul_bfloat16": lambda: linear(70, 128, 96, BFLOAT),
@@ -178,6 +200,18 @@ CASES = {
         kernels=["matmul"],
     ),
     "matmul_by_an_input": lambda: function(F.linear, random(70, 200), random(104, 200), kernels=["matmul"]),
+    "matmul_by_three_inputs": lambda: function(
+        projections, random(70, 72), *(random(columns, 72) / 8 for columns in (192, 64, 64)), kernels=["matmul", "map"]
+    ),
+    "matmul_gated_by_inputs": lambda: function(
+        gated, random(70, 136), random(192, 136) / 8, random(192, 136) / 8, kernels=["matmul"]
+    ),
+    "matvec_by_an_input": lambda: function(F.linear, random(2, 200), random(104, 200), kernels=["matvec"]),
+    "independent_chains": lambda: (
+        Branches().half(),
+        [random(70, 64), random(1, 64)],
+        ["matmul", "matmul", "matvec", "matmul", "matvec", "scan", "matvec", "map"],
+    ),
     "matmul_with_moved_rows": lambda: function(
         lambda x, w, y: (x @ w).view(4, 9, 3, 12).permute(1, 2, 0, 3) + y,
         random(36, 64),
@@ -187,6 +221,11 @@ CASES = {
     ),
     "matmul_gated": lambda: (Gated(128, 96).half(), [random(33, 128)], ["matmul", "matmul"]),
     "matmul_normalized": lambda: (PostNorm(192, 0).half(), [random(2, 50, 192)], ["matmul", "matmul"]),
+    "matmul_normalized_after_reshape": lambda: (
+        nn.Sequential(nn.Linear(64, 64), nn.Flatten(0, 1), nn.LayerNorm(64), nn.Linear(64, 32)).half(),
+        [random(2, 35, 64)],
+        ["matmul", "matmul"],
+    ),
     "matmul_normalized_large_mean": lambda: (PostNorm(256, 60).half(), [random(70, 256)], ["matmul", "matmul"]),
     "matvec": lambda: linear(1, 576, 301, kernel="matvec"),
     "matvec_two_rows_bfloat16": lambda: linear(2, 4096, 64, BFLOAT, "matvec"),
@@ -203,7 +242,15 @@ CASES = {
     "convolution_deep": lambda: convolution(256, 64, 3, 7, padding=1),
     "convolution_strided_dilated": lambda: convolution(128, 32, 3, 17, batch=3, padding=(2, 1), stride=2, dilation=2),
     "convolution_narrow": lambda: convolution(24, 40, 3, 11, padding=1),
-    "convolution_stem": lambda: convolution(3, 32, 7, 32, padding=3, stride=2),
+    "convolution_stem": lambda: convolution(3, 32, 7, 32, padding=3, stride=2, kernels=["matmul_patches"]),
+    "convolution_stem_of_planes": lambda: (
+        nn.Conv2d(3, 40, 3, padding=1).bfloat16(),
+        [random(2, 3, 9, 21, dtype=BFLOAT)],
+        ["matmul_patches", "map"],
+    ),
+    "convolution_stem_of_even_windows": lambda: convolution(
+        2, 16, 4, 37, batch=2, stride=2, kernels=["matmul_patches"]
+    ),
     "convolution_patches": lambda: convolution(3, 64, 16, 63, stride=16),
     "convolution_pointwise_strided": lambda: convolution(64, 64, 1, 14, stride=2),
     "convolution_depthwise": lambda: convolution(48, 48, 3, 20, stride=1, padding=1, groups=48, kernels=["map"]),
@@ -232,6 +279,9 @@ CASES = {
     "attention": lambda: attention(2, 128, 128, 64),
     "attention_padded": lambda: attention(3, 50, 100, 32, mask="padding"),
     "attention_added_mask": lambda: attention(2, 70, 77, 80, mask="added"),
+    "attention_heads_of_72": lambda: attention(2, 70, 150, 72),
+    "attention_heads_of_152": lambda: attention(1, 40, 100, 152),
+    "attention_heads_of_8": lambda: attention(2, 40, 100, 8),
     "attention_causal": lambda: attention(4, 300, 300, 128, key_heads=2, is_causal=True),
     "attention_long_bfloat16": lambda: attention(1, 200, 1100, 40, dtype=BFLOAT),
     "attention_window": lambda: attention(2, 450, 450, 64, mask="window", kernels=["mask_bits", "attention"]),
@@ -305,4 +355,9 @@ CASES = {
     "topk_of_experts": lambda: topk(33, 60, 4, launches=1),
     "topk_of_a_vocabulary": lambda: topk(2, 20_011, 50, launches=2),
     "topk_many": lambda: topk(1, 9000, 1000, launches=3, largest=False),
+    "topk_from_a_shortlist": lambda: function(
+        lambda x: tuple(x.topk(600)),
+        torch.randperm(20_000).view(2, -1) - 1000.5,
+        kernels=["clear", *["shortlist"] * 3, *["sort"] * 3, "map"],
+    ),
 }

@@ -25,7 +25,7 @@ def test_the_first_convolution_converts_the_pixels(cuda, case):
     model, inputs = stem(*case)
     any_batch = (({0: torch.export.Dim("batch", max=8)},),)
     for steps in (check(model, inputs, cuda).report().steps, lower(model, inputs, 86, dynamic_shapes=any_batch).steps):
-        assert steps[0].kernel == "matmul" and "div" in steps[0].detail
+        assert steps[0].kernel == "matmul_patches" and "div" in steps[0].detail
 
 
 def test_the_benchmark_s_detector_finds_pytorch_s_boxes_without_a_wait(tmp_path):

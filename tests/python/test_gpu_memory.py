@@ -128,7 +128,7 @@ def test_a_gate_is_fused_without_a_copy_of_its_weights(held, monkeypatch):
     x = torch.randn(2, 40, 64, device=device_of("cuda")).half()
     assert_close(model(x), plain(x), copy.deepcopy(plain).float()(x.float()))
     report = tensorweld.report(model)
-    assert [step.kernel for step in report.steps] == ["matmul"] * 2 and report.weight_bytes < plain[0].weight.nbytes / 8
+    assert [step.kernel for step in report.steps] == ["matmul"] and report.weight_bytes < plain[0].weight.nbytes / 8
 
 
 def test_compile_reads_weights_in_place_where_a_copy_would_not_fit(held, monkeypatch):

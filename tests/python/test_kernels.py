@@ -8,7 +8,7 @@ from torch.export import Dim
 
 import tensorweld
 from checking import Function, check, copies, device_of
-from kernel_cases import CASES, PostNorm, attention, convolution, linear, random
+from kernel_cases import CASES, PostNorm, attention, convolution, gated, linear, random
 from tensorweld import _testing
 
 EVERY_CASE = pytest.mark.parametrize("name", CASES)
@@ -46,8 +46,13 @@ HOPPER_CASES = {
         [random(70, 100, 72), random(70, 72, 120)],
         None,
     ),
+    "128x48 tiles, 3 teams of 1, 1 rounds of 32": lambda: linear(18000, 24, 96),
     "KiB, in pairs": lambda: linear(150, 3072, 768),
     "192x96 tiles, split 2x1": lambda: attention(2, 450, 700, 48, mask="padding"),
+    "patches for 2x32, 128": lambda: convolution(24, 40, 3, 99, batch=5, padding=(2, 1), dilation=(2, 1)),
+    "patches for 8x16, 256": lambda: convolution(16, 32, 3, 41, batch=2, padding=1, stride=2),
+    "256x64 tiles, split 1x1": lambda: attention(1, 300, 200, 72),
+    "128x48 tiles, 2 teams of 1 in pairs": lambda: (Function(gated), [random(9000, 72), *random(2, 64, 72) / 8], None),
     "128x144 tiles, staged": lambda: linear(200, 192, 288),
     "64x64 tiles, persistent": lambda: attention(230, 70, 70, 32, mask="padding"),
 }
@@ -81,7 +86,9 @@ def test_tuning_keeps_the_results_and_is_remembered(cuda, tmp_path, monkeypatch)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["matmul_normalized", "matvec_gated", "squeeze_excite", "decode"])
+@pytest.mark.parametrize(
+    "name", ["matmul_normalized", "matvec_gated", "squeeze_excite", "decode", "independent_chains"]
+)
 def test_overlapping_kernels_changes_no_bit(name, cuda, monkeypatch):
     def results():
         torch.manual_seed(0)
@@ -115,6 +122,19 @@ def test_one_engine_serves_every_size(cuda):
     length = {2: Dim("length", min=2, max=500)}
     others = [attention(2, n, n, 64)[1] for n in (2, 333)]
     check(module, inputs, cuda, others=others, dynamic_shapes=((length,) * 3,))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("queries", "dtype"), [(20, torch.float16), (1, torch.float16), (20, torch.float32)])
+def test_attention_is_fused_where_there_may_be_no_keys(queries, dtype, cuda):
+    def operands(keys):
+        return attention(2, queries, keys, 32, mask="scattered", dtype=dtype)[1]
+
+    keys = Dim("keys", min=0, max=100)
+    module = attention(2, queries, 9, 32)[0]
+    engine = check(module, operands(9), cuda, dynamic_shapes=((None, *[{2: keys}] * 3),))
+    assert engine.report().steps[-1].kernel.startswith("attention")
+    assert not engine(*copies(operands(0), device_of(cuda))).any()
 
 
 @pytest.mark.gpu
@@ -161,6 +181,16 @@ def test_a_position_outside_the_cache_is_an_error_and_writes_nothing(cuda):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("filler", [-torch.inf, 0.0], ids=["masked", "overfilled"])
+@pytest.mark.parametrize("candidates", [0, 300, 700])
+def test_a_shortlist_keeps_ties_in_order(filler, candidates, cuda):
+    x = torch.rand(2, 9000).half().masked_fill(torch.rand(2, 9000) > candidates / 9000, filler)
+    engine = tensorweld.compile(Function(lambda x: x.topk(520).indices), (x,), backend=cuda)
+    assert "shortlist" in [step.kernel for step in engine.report().steps]
+    assert torch.equal(engine(x), x.sort(stable=True, descending=True).indices[:, :520])
+
+
+@pytest.mark.gpu
 def test_an_infinity_stays_in_its_group(cuda):
     module, [x], _ = CASES["convolution_small_groups"]()
     x[0, 5, 4, 4] = torch.inf
@@ -195,7 +225,7 @@ def test_fusion(name):
         "scatter_add",
         "scan_long_masks",
         "sort_long_row_int8",
-        "topk_of_a_vocabulary",
+        "topk_from_a_shortlist",
     ],
 )
 def test_kernels_compile_to_cubins(name, capability):

@@ -1,5 +1,6 @@
 // Attention, on the tensor cores, without them, and for a lone query.
 #include <bit>
+#include <cmath>
 
 #include "backend/cuda/attention_mask.h"
 #include "backend/cuda/attention_tiling.h"
@@ -22,6 +23,20 @@ void add_line_function(Problem& problem, KernelWriter& kernel, std::string_view 
                 "+ head * {} + line * {});\n}}",
                 name, kernel.pointer(kernel.plan().storage(view.base).buffer, value->dtype), kernel.size(view.offset),
                 kernel.size(view.strides[0]), kernel.size(view.strides[1]), kernel.size(view.strides[2])));
+}
+
+/// Adds `name_map(is_last)`, for copies of `lines` lines of one of a head's panels.
+void add_map_function(Problem& problem, KernelWriter& kernel, std::string_view name, Value value, int lines) {
+  TensorMap map = tensor_map_of(kernel.plan(), kernel.plan().view_in_memory(value, value->shape).value(), value->shape);
+  const auto of_width = [&](int width) {
+    map.box = {width, lines, 1, 1};
+    map.swizzle = 2 * width;
+    return kernel.tensor_map(map);
+  };
+  const auto size = static_cast<int>(value->dim(3).value());
+  const std::string last = of_width(last_panel_width(size));
+  problem.add(formatted("TW_INLINE const TensorMap& {}_map(bool is_last) const {{ return is_last ? {} : {}; }}", name,
+                        last, size > 64 && last_panel_width(size) < 64 ? of_width(64) : last));
 }
 
 /// What all kernels' problems have.
@@ -47,9 +62,11 @@ Problem common_problem(KernelWriter& kernel, const Group& group) {
 struct DecodeTiling {
   int threads, cluster, held;
   double cycles;
+
+  std::string to_string() const { return formatted("{} blocks of {} threads hold {} each", cluster, threads, held); }
 };
 
-DecodeTiling choose_decode_tiling(int64_t heads, int64_t keys, int size, int lanes, const Target& target) {
+std::vector<DecodeTiling> decode_tilings(int64_t heads, int64_t keys, int size, int lanes, const Target& target) {
   std::vector<DecodeTiling> candidates;
   for (const int threads : {128, 256, 512}) {
     for (int cluster = 1; cluster <= (is_hopper(target) ? 8 : 1); cluster *= 2) {
@@ -60,12 +77,13 @@ DecodeTiling choose_decode_tiling(int64_t heads, int64_t keys, int size, int lan
       const auto turns = static_cast<double>(divide_up(each, held));
       const auto crowding =
           static_cast<double>(divide_up(heads * cluster, target.multiprocessors)) * threads / kWarpgroup;
-      const double cycles =
-          (1 + crowding) * (turns * held * 25 + 120) + 900 * (turns - 1) + 8 * parts + (cluster > 1 ? 300 : 0);
+      // Fitted to whole decoders, in which each doubling of a cluster costs about as much as a further turn.
+      const double gathering = cluster > 1 ? 850 * std::log2(cluster) - 350 : 0;
+      const double cycles = (1 + crowding) * (turns * held * 25 + 120) + 900 * (turns - 1) + 8 * parts + gathering;
       candidates.push_back({threads, cluster, held, cycles});
     }
   }
-  return fastest(std::move(candidates));
+  return candidates;
 }
 
 /// The members with which the kernel writes a new line into both caches.
@@ -129,6 +147,8 @@ void add_attention_step(PlanBuilder& plan, const Group& group, int64_t keys_leng
     problem.getter("const int*", "extents", kernel.pointer(plan.live_rows->extents, DType::Int32));
   problem.constant("kStages", t.stages);
   problem.constant("kCluster", t.cluster);
+  problem.constant("kGroupRegisters", t.group_registers);
+  problem.constant("kFeedRegisters", kFeedRegisters);
   problem.constant("kInboxOffset", t.inbox_offset);
   problem.constant("kBarrierOffset", t.barrier_offset);
   constexpr std::array<std::string_view, 3> kNames = {"query", "key", "value"};
@@ -138,10 +158,10 @@ void add_attention_step(PlanBuilder& plan, const Group& group, int64_t keys_leng
       add_line_function(problem, kernel, kNames.at(i), operand);
       continue;
     }
-    TensorMap map = tensor_map_of(plan, plan.view_in_memory(operand, operand->shape).value(), operand->shape);
-    map.box = {64, i == 0 ? 64 * t.query_groups : i == 2 && described.is_padded ? kRowGroup : t.keys, 1, 1};
-    problem.add(formatted("TW_INLINE const TensorMap& {}_map() const {{ return {}; }}", kNames.at(i),
-                          kernel.tensor_map(std::move(map))));
+    add_map_function(problem, kernel, kNames.at(i), operand,
+                     i == 0                          ? 64 * t.query_groups
+                     : i == 2 && described.is_padded ? kRowGroup
+                                                     : t.keys);
   }
 
   kernel.include("attention");
@@ -156,19 +176,23 @@ void add_attention_step(PlanBuilder& plan, const Group& group, int64_t keys_leng
                 formatted("{} on {} keys, {}", to_string(attention->shape), keys->dim(2), t.to_string()));
 }
 
-}  // namespace
+int64_t typical_keys(const PlanBuilder& plan, const Group& group) {
+  return std::max<int64_t>(plan.typical(group.anchor->inputs[1]->dim(2)), 1);
+}
 
-void add_attention(PlanBuilder& plan, const Group& group) {
+void add_tiled_attention(PlanBuilder& plan, const Group& group) {
   const Size& keys = group.anchor->inputs[1]->dim(2);
   // A variant fixes about how many tokens there are, but not whether in few long sequences or many short ones.
-  if (keys.is_constant() || plan.variant().serves == 1) return add_attention_step(plan, group, plan.typical(keys), 1);
+  if (keys.is_constant() || plan.variant().serves == 1)
+    return add_attention_step(plan, group, typical_keys(plan, group), 1);
   constexpr std::array<int64_t, 4> kEdges = {-1, 64, 192, Size::kUnbounded};
   constexpr std::array<int64_t, 3> kLengths = {64, 128, 512};
   for (size_t i = 0; i < kLengths.size(); ++i) {
     if (kEdges.at(i) >= keys.max() || kEdges.at(i + 1) < keys.min()) continue;
     const Size serves = is_within(keys, kEdges.at(i), kEdges.at(i + 1));
     add_attention_step(plan, group,
-                       serves.typical() == 1 ? keys.typical() : std::clamp(kLengths.at(i), keys.min(), keys.max()),
+                       serves.typical() == 1 ? std::max<int64_t>(keys.typical(), 1)
+                                             : std::clamp(kLengths.at(i), keys.min(), keys.max()),
                        serves);
   }
 }
@@ -219,8 +243,9 @@ void add_decode_attention(PlanBuilder& plan, const Group& group) {
   const auto size = static_cast<int>(attention->dim(3).value());
   const auto lanes = static_cast<int>(std::bit_ceil(static_cast<unsigned>(size / width)));
   const Size heads = attention->dim(0) * attention->dim(1);
+  // A made-up position would hide other keys than real ones do.
   const DecodeTiling t =
-      choose_decode_tiling(plan.typical(heads), plan.typical(keys->dim(2)), size, lanes, plan.target());
+      plan.choose("", decode_tilings(plan.typical(heads), typical_keys(plan, group), size, lanes, plan.target()));
 
   KernelWriter kernel(plan);
   Problem problem = common_problem(kernel, group);
@@ -251,8 +276,26 @@ void add_decode_attention(PlanBuilder& plan, const Group& group) {
   const int slots = t.threads / kWarp * t.cluster * (size / 4 + 1);
   Geometry launch{heads * t.cluster, t.threads, 16 + 16 * slots, t.cluster};
   kernel.finish("attention_decode", kernel.run("DecodeAttention", problem), launch,
-                formatted("{} on {} keys, {} blocks of {} threads hold {} each", to_string(attention->shape),
-                          keys->dim(2), t.cluster, t.threads, t.held));
+                formatted("{} on {} keys, {}", to_string(attention->shape), keys->dim(2), t.to_string()));
+}
+
+}  // namespace
+
+void add_attention(PlanBuilder& plan, const Group& group) {
+  std::vector<Step>& steps = plan.plan().steps;
+  const size_t first = steps.size();
+  if (group.family == Family::Attention) add_tiled_attention(plan, group);
+  if (group.family == Family::PlainAttention) add_plain_attention(plan, group);
+  if (group.family == Family::DecodeAttention) add_decode_attention(plan, group);
+
+  // The kernels need a key. For a call without any, another step gives zeros.
+  const Size has_keys = min(group.anchor->inputs[1]->dim(2), 1);
+  if (has_keys == 1) return;
+  for (Step& step : std::span(steps).subspan(first)) step.grid[2] *= has_keys;
+  Builder b(plan.program().graph());
+  const Job zeros = copy_job(b.full(group.root->shape, 0.0, group.root->dtype), plan.storage(group.root).buffer);
+  add_jobs(plan, {&zeros, 1});
+  steps.back().grid[2] = 1 - has_keys;
 }
 
 }  // namespace tensorweld::cuda

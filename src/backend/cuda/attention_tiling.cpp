@@ -1,5 +1,6 @@
 #include "backend/cuda/attention_tiling.h"
 
+#include <bit>
 #include <cmath>
 #include <optional>
 
@@ -9,8 +10,11 @@ namespace tensorweld::cuda {
 namespace {
 
 int columns_of(const AttentionProblem& problem) { return static_cast<int>(divide_up(problem.value_size, 16) * 16); }
+int tile_bytes(int size, int lines) {
+  return static_cast<int>(divide_up(int64_t{2} * lines * ((size - 1) / 64 * 64 + last_panel_width(size)), 1024) * 1024);
+}
 int stage_bytes(const AttentionTiling& t, const AttentionProblem& problem) {
-  return static_cast<int>(divide_up(problem.key_size, 64) + divide_up(problem.value_size, 64)) * t.keys * 128;
+  return tile_bytes(problem.key_size, t.keys) + tile_bytes(problem.value_size, t.keys);
 }
 int64_t tiles_of(const AttentionTiling& t, const AttentionProblem& problem) {
   return divide_up(divide_up(problem.keys, t.keys), t.cluster);
@@ -21,7 +25,7 @@ int64_t parts_of(const AttentionTiling& t, const AttentionProblem& problem) {
 
 /// The queries, the stages, the inbox and the barriers.
 void lay_out(AttentionTiling& t, const AttentionProblem& problem) {
-  const auto query_bytes = static_cast<int>(divide_up(problem.key_size, 64)) * 64 * t.query_groups * 128;
+  const int query_bytes = tile_bytes(problem.key_size, 64 * t.query_groups);
   const int slots =
       t.cluster * t.key_groups > 1 ? (columns_of(problem) / 16 + 1) * kWarpgroup * t.query_groups * t.key_groups : 0;
   t.inbox_offset = (t.is_persistent ? 2 : 1) * query_bytes + t.stages * stage_bytes(t, problem);
@@ -46,7 +50,10 @@ double estimate_cycles(const AttentionTiling& t, const AttentionProblem& problem
   const double together = groups * each * (turns + (t.is_persistent ? 0.3 * (t.resident_blocks - 1) : 0));
   const double waves = std::ceil(turns / t.resident_blocks);
   // Over many waves, fewer than three warpgroups on a multiprocessor leave it waiting.
-  const double waiting = waves > 1 ? 1 + 0.5 / (groups * t.resident_blocks - 1.0 / 2) : 1;
+  // Two suffice where the products take longer than the softmax.
+  const int resident_groups = groups * t.resident_blocks;
+  const double for_two = softmax > products ? 1.4 : 1.28;
+  const double waiting = waves == 1 ? 1 : resident_groups == 2 ? for_two : 1 + 0.5 / (resident_groups - 0.5);
   const double exchange = t.cluster > 1 ? 560 : t.key_groups > 1 ? 50 : 0;
   const double edges = t.is_persistent ? 900 + 300 * waves : (900 + exchange) * waves;
   const auto longest = static_cast<double>(tiles_of(t, problem));
@@ -74,7 +81,13 @@ std::optional<AttentionTiling> complete(AttentionTiling t, const AttentionProble
   const int registers = 36 + own_keys / 2 + columns_of(problem) / 2 + own_keys / 32 * problem.mask_registers;
   // The smallest tile may spill, so that any heads have a tiling.
   const bool is_smallest = groups == 1 && t.keys <= 64 && t.resident_blocks == 1;
-  if (t.shared_bytes > budget || (registers > register_limit(t.threads, t.resident_blocks) && !is_smallest)) {
+  int most_registers = register_limit(t.threads, t.resident_blocks);
+  if (registers > most_registers && is_hopper(target) && t.resident_blocks == 1 && groups > 2 &&
+      t.cluster * t.key_groups == 1) {
+    t.threads = kWarpgroup * (groups + 1);
+    most_registers = t.group_registers = traded_registers(groups, kFeedRegisters);
+  }
+  if (t.shared_bytes > budget || (registers > most_registers && !is_smallest)) {
     return std::nullopt;
   }
   t.cycles = estimate_cycles(t, problem, target);
@@ -82,6 +95,8 @@ std::optional<AttentionTiling> complete(AttentionTiling t, const AttentionProble
 }
 
 }  // namespace
+
+int last_panel_width(int size) { return std::max(static_cast<int>(std::bit_ceil<unsigned>((size - 1) % 64 + 1)), 16); }
 
 std::string AttentionProblem::to_string() const {
   return formatted("attention {}x{}x{} of {} and {}, mask {} {} {}", heads, queries, keys, key_size, value_size,

@@ -24,10 +24,17 @@ struct AttentionTiling {
   int query_groups, key_groups, keys, cluster;
   bool is_persistent;
   int stages, inbox_offset, barrier_offset, shared_bytes, threads, resident_blocks;
+  /// If not 0, the registers of a thread that attends, of which the feeding warpgroup gives up its share.
+  int group_registers;
   double cycles;
 
   std::string to_string() const;
 };
+
+constexpr int kFeedRegisters = 32;
+
+/// The values in a line of a head's last panel. attention_feed.cuh lays them out.
+int last_panel_width(int size);
 
 std::vector<AttentionTiling> attention_tilings(const AttentionProblem& problem, const Target& target);
 

@@ -41,6 +41,11 @@ inline int register_limit(int threads, int resident_blocks) {
   return std::min(16384 / kWarp / warps / 8 * 8, 255);
 }
 
+/// What each of `groups` warpgroups can claim, in a block that has one more, which keeps only `feed_registers`.
+inline int traded_registers(int groups, int feed_registers) {
+  return (register_limit(kWarpgroup * (groups + 1), 1) * (groups + 1) - feed_registers) / groups / 8 * 8;
+}
+
 /// A cluster lies within one group of multiprocessors, so large ones leave some idle.
 inline int usable_multiprocessors(const Target& target, int cluster) {
   if (cluster <= 2) return target.multiprocessors;

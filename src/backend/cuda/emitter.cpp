@@ -13,7 +13,12 @@
 namespace tensorweld::cuda {
 namespace {
 
-bool has_approximation(Function function) {
+bool has_approximation(Value map) {
+  const Function function = map->as<op::Map>()->function;
+  if (function == Function::Div) {
+    const double divisor = uniform_value(map->inputs[1]).value_or(0);
+    return divisor > 1e-9 && divisor < 1e9;
+  }
   constexpr std::array kApproximated = {Function::Exp,  Function::Sigmoid, Function::Silu,
                                         Function::Tanh, Function::Gelu,    Function::GeluTanh};
   return std::ranges::find(kApproximated, function) != kApproximated.end();
@@ -163,7 +168,7 @@ Variable Emitter::map(Value node, const Coordinates& at, const Guard& guard) {
   std::vector<Variable> operands;
   for (Value input : node->inputs) operands.push_back(value(input, at, guard));
   const Function function = node->as<op::Map>()->function;
-  const bool approximate = is_narrow_float(node->dtype) && has_approximation(function);
+  const bool approximate = is_narrow_float(node->dtype) && has_approximation(node);
   if (approximate) kernel().include("approximate");
   return apply(formatted("{}::{}", approximate ? "approximate" : "math", info(function).name), operands, node->dtype);
 }

@@ -18,6 +18,9 @@ constexpr int64_t kMostMatvecRowsWithoutTensorCores = 8;
 /// Smaller products of float32 gain nothing on the tensor cores.
 constexpr int64_t kLeastFloat32Products = int64_t{1} << 22;
 
+/// Up to this depth, memory is the limit either way, and plain sums are much closer than the tensor cores' 22 bits.
+constexpr int64_t kShallowFloat32 = 32;
+
 bool has_tensor_cores(DType dtype, const Target& target) {
   return (dtype == DType::Float16 && target.capability >= 75) || (dtype == DType::BFloat16 && target.capability >= 80);
 }
@@ -35,6 +38,24 @@ MatmulShape::MatmulShape(const Node& matmul) : depth(matmul.inputs[0]->dim(-1)),
   rows = shared ? leading * matmul.dim(-2) : matmul.dim(-2);
 }
 
+std::optional<MergedColumns> merged_columns(Value weights) {
+  Value merged = without_reshapes(weights);
+  if (weights->rank() != 2 || merged->op != Op(op::Concat{merged->rank() - 1}) || merged->dim(0) != weights->dim(0)) {
+    return std::nullopt;
+  }
+  const bool alternate = merged->rank() == 3 && merged->inputs.size() == 2 && merged->dim(2) == 2;
+  return alternate || merged->rank() == 2 ? std::optional(MergedColumns{merged->inputs, alternate}) : std::nullopt;
+}
+
+bool has_lines_in_input(const Node& matmul) {
+  Value weights = matmul.inputs[1];
+  if (weights->rank() != 2 || !without_views(weights)->is<op::Input>()) return false;
+  const int vector = 16 / byte_size(weights->dtype);
+  const auto view = strided_view(weights, weights->shape, [](Value x) { return x->is<op::Input>(); });
+  return view && view->strides == Shape{1, weights->dim(0)} && weights->dim(0).is_multiple_of(vector) &&
+         view->offset.is_constant() && view->offset.is_multiple_of(vector);
+}
+
 bool gains_from_tensor_cores(const Node& matmul, const Target& target) {
   const DType dtype = matmul.inputs[0]->dtype;
   if (dtype == DType::Int8) return matmul.dtype == DType::Int32 && target.capability >= 80;
@@ -44,7 +65,9 @@ bool gains_from_tensor_cores(const Node& matmul, const Target& target) {
   const bool is_quick = allows_tf32(matmul)
                             ? target.capability >= 80
                             : target.capability == 80 || target.capability / 10 == 9 || target.capability / 10 == 10;
-  return is_quick && MatmulShape(matmul).typical_products() >= kLeastFloat32Products;
+  const MatmulShape shape(matmul);
+  return is_quick && shape.typical_products() >= kLeastFloat32Products &&
+         (allows_tf32(matmul) || shape.depth.max() > kShallowFloat32);
 }
 
 Family matmul_family(const Node& matmul, const Target& target) {
@@ -55,8 +78,9 @@ Family matmul_family(const Node& matmul, const Target& target) {
   }
   if (reads_quantized_weights(matmul, target)) return Family::Matvec;
   const bool tensor_cores = has_tensor_cores(dtype, target);
-  if (compute_type(dtype) == DType::Float32 && dtype != DType::Float8 && matmul.inputs[1]->stage != Stage::Call &&
-      shape.batch == 1 && fits(shape.rows, 1, tensor_cores ? kMostMatvecRows : kMostMatvecRowsWithoutTensorCores)) {
+  if (compute_type(dtype) == DType::Float32 && dtype != DType::Float8 && shape.batch == 1 &&
+      fits(shape.rows, 1, tensor_cores ? kMostMatvecRows : kMostMatvecRowsWithoutTensorCores) &&
+      (matmul.inputs[1]->stage != Stage::Call || has_lines_in_input(matmul))) {
     return Family::Matvec;
   }
   return gains_from_tensor_cores(matmul, target) ? Family::Matmul : Family::PlainMatmul;
@@ -73,7 +97,7 @@ std::optional<Family> attention_family(const Node& attention, const Target& targ
   Value keys = attention.inputs[1];
   const op::Attention& options = *attention.as<op::Attention>();
   const std::optional<Size> heads_per_key = exact_div(attention.dim(1), keys->dim(1));
-  if (attention.stage != Stage::Call || !heads_per_key || !heads_per_key->is_constant() || keys->dim(2).min() < 1) {
+  if (attention.stage != Stage::Call || !heads_per_key || !heads_per_key->is_constant() || keys->dim(2).max() < 1) {
     return std::nullopt;
   }
   const int vector = 16 / byte_size(attention.dtype);

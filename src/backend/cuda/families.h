@@ -33,6 +33,18 @@ struct MatmulShape {
   int64_t typical_products() const { return (batch * rows * depth * columns).typical(); }
 };
 
+/// Weights of which several matrices lie side by side, or two take turns column by column, as merging leaves them.
+struct MergedColumns {
+  std::vector<Value> parts;  ///< Each has the depth and its columns as its first axes.
+  bool alternate;
+};
+std::optional<MergedColumns> merged_columns(Value weights);
+
+/// Whether a matmul's weights are an input, in which each column is an aligned line, as in a linear layer.
+bool has_lines_in_input(const Node& matmul);
+/// Each is an argument of the kernel that reads them as one.
+constexpr size_t kMostMergedInputs = 4;
+
 /// The rows and the columns of a plain matmul's smallest tile.
 constexpr int kPlainTile = 64;
 

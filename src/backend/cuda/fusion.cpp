@@ -4,6 +4,7 @@
 #include <deque>
 #include <set>
 
+#include "backend/cuda/patches.h"
 #include "passes/patterns.h"
 
 namespace tensorweld::cuda {
@@ -70,15 +71,15 @@ bool is_widening(Value node) {
   return node->is<op::Cast>() && byte_size(node->dtype) > byte_size(node->inputs[0]->dtype);
 }
 
-/// Whether it is an input of uint8 pixels, converted and scaled by what is known at load.
-bool converts_pixels(Value node) {
+/// The input image of which it is only a conversion, a scaling by what is known at load, or another layout; or null.
+Value converted_image(Value node) {
   constexpr int kLongestChain = 10;
   const auto is_data = [](Value x) { return without_views(x)->stage == Stage::Call; };
   for (int i = 0; i < kLongestChain && (node->is_elementwise() || node->is<op::Transpose, op::Slice>()); ++i) {
-    if (std::ranges::count_if(node->inputs, is_data) != 1) return false;
+    if (std::ranges::count_if(node->inputs, is_data) != 1) return nullptr;
     node = *std::ranges::find_if(node->inputs, is_data);
   }
-  return node->is<op::Input>() && node->dtype == DType::UInt8 && node->rank() == 4;
+  return node->is<op::Input>() && node->rank() == 4 ? node : nullptr;
 }
 
 bool is_long_reduction(Value node) { return node->is<op::Reduce>() && !is_unrolled(*node); }
@@ -238,7 +239,7 @@ class Fuser {
   bool appends_line(Value attention) {
     const auto is_append = [&](Value cache) {
       const auto* scatter = cache->as<op::Scatter>();
-      return scatter != nullptr && scatter->axis == 2 && !scatter->combine &&
+      return scatter != nullptr && scatter->axis == 2 && cache->dim(2).min() > 0 && !scatter->combine &&
              scatter->out_of_range == OutOfRange::Error && cache->inputs.size() == 3 &&
              cache->inputs[2]->shape == Shape{1} && state(cache).users.size() == 1 &&
              std::ranges::count(graph_.results(), cache, without_reshapes) == 1 && updates_in_place(cache);
@@ -362,11 +363,15 @@ class Fuser {
     if (own.depth > kDeepest || node->inputs.size() >= kMostConcatParts) return true;
     if ((node->is_view() && !moves_last_axis(node)) || is_widening(node)) return false;
     const auto any = [&](const auto& condition) { return std::ranges::any_of(own.accesses, condition); };
-    // The first convolution converts each pixel several times, and in return reads a half or a quarter of the bytes.
-    const auto is_not_product = [](const Access& access) {
-      return access.group->anchor == nullptr || !access.group->anchor->is<op::MatMul>();
-    };
-    if (converts_pixels(node) && !any(is_not_product) && has_one_reader(node)) return false;
+    if (Value image = converted_image(node); image != nullptr && has_one_reader(node)) {
+      // Patches convert each pixel about once. Other kernels do so several times, which pays only for a half or a
+      // quarter of the bytes.
+      Value reader = own.accesses[0].group->anchor;
+      const bool multiplies = reader != nullptr && reader->is<op::MatMul>();
+      const std::optional<PatchWindow> window = multiplies ? PatchWindow::of(*reader) : std::nullopt;
+      const bool takes_patches = window && window->is_needed() && own.accesses[0].group->family == Family::Matmul;
+      if (takes_patches || (multiplies && image->dtype == DType::UInt8)) return false;
+    }
     if (own.estimate.reads_only_scalars && own.estimate.cost <= kTrivialCost) return false;
     // A decoding kernel that works its mask out from the inputs can read its cache while the kernel before still runs.
     const auto is_not_decoding = [](const Access& access) { return access.group->family != Family::DecodeAttention; };
@@ -439,18 +444,19 @@ class Fuser {
     const State& own = state(moments);
     if (own.is_result || own.must_store) return false;
     Group* reader = own.accesses[0].group;
-    Group* writer = state(x).group;
+    Value written = without_reshapes(x);
+    Group* writer = state(written).group;
     if (has_one_reader(moments) && reader->family == Family::Matvec && reader->anchor->inputs[0] == x &&
         x->dim(-1).is_multiple_of(8) && reader->row_moments == nullptr && is_read_by_rows(moments, *reader)) {
       reader->row_moments = moments;
-    } else if (writer != nullptr && writer->family == Family::Matmul && writer->root == x &&
+    } else if (writer != nullptr && writer->family == Family::Matmul && writer->root == written &&
                std::ranges::none_of(writer->epilogue, is_transpose) && writer->side_result == nullptr &&
                x->elements() == writer->anchor->elements() && x->dim(-1) == writer->anchor->dim(-1) &&
                x->dim(-1).is_multiple_of(16)) {
       writer->side_result = moments;
       for (const Access& access : own.accesses) {
         Group& group = *access.group;
-        group.operands.push_back(x);
+        group.operands.push_back(written);
         if (group.family == Family::Matmul && group.row_moments == nullptr &&
             group.anchor->elements() * 2 == moments->elements() * group.anchor->dim(-1) &&
             is_read_by_rows(moments, group)) {

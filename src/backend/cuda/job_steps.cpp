@@ -17,11 +17,12 @@ Portion portion_for(const PlanBuilder& plan, const Group& group, Value value) {
 WrittenJob write_threads(KernelWriter& kernel, const Emitter& code, const Size& portions) {
   const int registers = std::max(code.registers().total(), 1);
   // Threads that move little are few enough for the next kernel to start beside them.
-  const int64_t blocks = registers < 4 ? 3 : 16;
+  const bool moves_little = registers < 4 || (registers == 4 && code.width() <= 2);
+  const int64_t blocks = moves_little ? 3 : 16;
   const int64_t waves =
       kernel.plan().typical(portions) / (blocks * kJobThreads * kernel.plan().target().multiprocessors);
   const auto repeats =
-      static_cast<int>(std::clamp<int64_t>(std::min<int64_t>(waves, (registers < 4 ? 16 : 8) / registers), 1, 8));
+      static_cast<int>(std::clamp<int64_t>(std::min<int64_t>(waves, (moves_little ? 16 : 8) / registers), 1, 8));
   Problem problem;
   problem.constant("kThreads", kJobThreads);
   problem.constant("kRepeats", repeats);

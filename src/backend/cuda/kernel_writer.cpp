@@ -132,24 +132,28 @@ void KernelWriter::finish(std::string_view name, std::string_view body, const Ge
     initialisers.push_back(is_size ? formatted("static_cast<Arguments::Index>({})", parameter.name) : parameter.name);
     arguments.push_back(std::move(parameter.argument));
   }
+  members += "  bool joins_previous;\n";
+  declarations.emplace_back("int64_t joins_previous");
+  initialisers.emplace_back("joins_previous != 0");
   std::string source;
   for (const std::string& header : headers_) {
     source += formatted("#include \"backend/cuda/kernels/{}.cuh\"\n", header);
   }
   source += formatted("\nusing namespace tensorweld;\n\nstruct Arguments {{\n  using Index = {};\n{}}};\n\n{}\n",
                       is_large_ ? "int64_t" : "int", members, fmt::join(problems_, "\n"));
-  source += formatted("TW_KERNEL({}, {}) {}({}) {{\n  const Arguments arguments{{{}}};\n{}}}\n", launch.threads,
-                      launch.resident_blocks, name, fmt::join(declarations, ", "), fmt::join(initialisers, ", "), body);
+  source += formatted(
+      "TW_KERNEL({}, {}) {}({}) {{\n  const Arguments arguments{{{}}};\n{}  outlast_previous_kernel(arguments);\n}}\n",
+      launch.threads, launch.resident_blocks, name, fmt::join(declarations, ", "), fmt::join(initialisers, ", "), body);
 
   const int kernel = plan_->program().add_kernel(
       {std::string(name), std::move(source), {}, launch.threads, launch.shared_bytes, launch.cluster});
   std::string detail =
       formatted("{}{}{}", tiling, tiling.empty() || operations_.empty() ? "" : ": ", fmt::join(operations_, " "));
   plan_->last_step_ran_backward = runs_backward_;
-  plan_->plan().steps.push_back({kernel,
-                                 {launch.blocks, plan_->variant().serves, launch.serves},
-                                 std::move(arguments),
-                                 {std::string(name), std::move(detail), std::move(layers_)}});
+  plan_->add_step({kernel,
+                   {launch.blocks, plan_->variant().serves, launch.serves},
+                   std::move(arguments),
+                   {std::string(name), std::move(detail), std::move(layers_)}});
 }
 
 }  // namespace tensorweld::cuda

@@ -27,6 +27,8 @@ void add_pointer(KernelWriter& kernel, Problem& problem, std::string_view name, 
 /// The least power of two that is at least `count`, kept within `least` and `most`.
 int power_of_two_within(int64_t count, int64_t least, int64_t most);
 
+/// A temporary of 64-bit words, which a new step fills with zeros.
+Buffer cleared_words(PlanBuilder& plan, const Group& group, const Size& words);
 /// Replaces the contiguous lines of uint32 in `counts` by their running sums.
 void add_running_counts(PlanBuilder& plan, const Group& group, const Lines& lines, Buffer counts, const Size& serves);
 

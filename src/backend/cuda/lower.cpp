@@ -4,6 +4,7 @@
 
 #include "backend/cuda/quantized.h"
 #include "backend/cuda/rewrites.h"
+#include "backend/cuda/schedule.h"
 #include "backend/cuda/steps.h"
 #include "base/log.h"
 #include "base/process.h"
@@ -17,67 +18,6 @@ namespace {
 /// A value, and the buffer that must hold it when the plan ends.
 using Result = std::pair<Value, Buffer>;
 
-/// One kernel's work: an anchor's group, or jobs.
-struct Task {
-  const Group* anchored = nullptr;
-  std::vector<Job> jobs;
-};
-
-/// Puts groups in order. A job joins an earlier kernel of jobs where it can, since a launch costs more than most do.
-class Schedule {
- public:
-  Schedule(const PlanBuilder& plan, const Fusion& fusion) : plan_(&plan) {
-    for (const Group& group : fusion.groups) ++shapes_[to_string(group.root->shape)];
-  }
-
-  void add(const Group& group) {
-    if (group.anchor != nullptr) {
-      tasks_.push_back({&group});
-      note(group, tasks_.size() - 1);
-      return;
-    }
-    size_t earliest = 0;
-    for (Value operand : group.operands) earliest = std::max(earliest, written_by_.at(operand) + 1);
-    note(group, add({group}, earliest));
-  }
-
-  /// Gives the task that the job is in.
-  size_t add(Job job, size_t earliest) {
-    constexpr size_t kMostJobs = 8;
-    for (size_t task = tasks_.size(); shares(job) && task-- > earliest;) {
-      std::vector<Job>& jobs = tasks_[task].jobs;
-      if (jobs.empty() || jobs.size() == kMostJobs || !shares(jobs[0]) ||
-          threads_of(*plan_, jobs[0]) != threads_of(*plan_, job)) {
-        continue;
-      }
-      jobs.push_back(std::move(job));
-      return task;
-    }
-    tasks_.push_back({nullptr, {std::move(job)}});
-    return tasks_.size() - 1;
-  }
-
-  const std::vector<Task>& tasks() const { return tasks_; }
-
- private:
-  /// Loading has time for launches, but not for compiling. A job that has its like elsewhere is compiled once if alone.
-  bool shares(const Job& job) const {
-    if (plan_->phase() == Phase::Call) return true;
-    const auto found = shapes_.find(to_string(job.group.root->shape));
-    return job.group.root->rank() > 1 && found != shapes_.end() && found->second <= 2;
-  }
-
-  void note(const Group& group, size_t task) {
-    written_by_[group.root] = task;
-    if (group.side_result != nullptr) written_by_[group.side_result] = task;
-  }
-
-  const PlanBuilder* plan_;
-  std::unordered_map<std::string, int> shapes_;
-  std::vector<Task> tasks_;
-  std::unordered_map<Value, size_t> written_by_;
-};
-
 void add_task(PlanBuilder& plan, const Task& task, const Fusion& fusion) {
   if (task.anchored == nullptr) return add_jobs(plan, task.jobs);
   const Group& group = *task.anchored;
@@ -85,16 +25,15 @@ void add_task(PlanBuilder& plan, const Task& task, const Fusion& fusion) {
     case Family::Matmul: return add_matmul(plan, group);
     case Family::Matvec: return add_matvec(plan, group);
     case Family::PlainMatmul: return add_plain_matmul(plan, group);
-    case Family::Attention: return add_attention(plan, group);
-    case Family::PlainAttention: return add_plain_attention(plan, group);
-    case Family::DecodeAttention: return add_decode_attention(plan, group);
+    case Family::Attention:
+    case Family::PlainAttention:
+    case Family::DecodeAttention: return add_attention(plan, group);
     case Family::Solo: return add_solo(plan, group);
     default: return add_scatter(plan, group, fusion.in_place.contains(group.anchor));
   }
 }
 
-void trace_stores(PlanBuilder& plan, const Task& task, std::vector<Store>& stores) {
-  const size_t step = plan.plan().steps.size() - 1;
+void trace_stores(PlanBuilder& plan, const Task& task, size_t step, std::vector<Store>& stores) {
   const auto add = [&](Value value) {
     if (value == nullptr || !plan.has_storage(value)) return;
     const Storage& storage = plan.storage(value);
@@ -113,7 +52,6 @@ std::vector<Store> build_plan(ProgramBuilder& program, Phase phase, const Fusion
   PlanBuilder plan(program, phase, fusion, variant);
   if (padding && plan.typical(padding->mask->elements()) >= kLeastPaddedTokens) add_live_rows(plan, *padding);
   Schedule schedule(plan, fusion);
-  for (const Group& group : fusion.groups) schedule.add(group);
   for (Value scatter : fusion.in_place) plan.assign(scatter, {program.given(scatter->inputs[0])});
 
   // A kernel writes a result straight to its place if it can. The rest are copied at the end: first the outputs, and
@@ -144,11 +82,16 @@ std::vector<Store> build_plan(ProgramBuilder& program, Phase phase, const Fusion
   for (Job& update : updates) schedule.add(std::move(update), after_outputs);
 
   std::vector<Store> stores;
+  size_t wave_start = 0;
   for (const Task& task : schedule.tasks()) {
     InterruptionScope::poll();
     const size_t before = plan.plan().steps.size();
+    if (!task.joins_previous) wave_start = before;
+    // Some tasks have no step.
+    plan.next_step_joins = wave_start < before;
     add_task(plan, task, fusion);
-    if (plan.plan().steps.size() > before) trace_stores(plan, task, stores);
+    // Which of its steps is the last to run depends on the sizes.
+    for (size_t step = before; step < plan.plan().steps.size(); ++step) trace_stores(plan, task, step, stores);
   }
   return stores;
 }
@@ -225,6 +168,7 @@ Program lower_and_trace(Graph& graph, const Target& target, Choices& choices, st
   run("rewrite_quantized_products", [&](const Graph& g) { return rewrite_quantized_products(g, target); });
   run("unfold_windows", unfold_windows);
   run("merge_added_matmuls", [&](const Graph& g) { return merge_added_matmuls(g, target); });
+  run("merge_matmuls_by_inputs", [&](const Graph& g) { return merge_matmuls_by_inputs(g, target); });
   run("widen_combining_scatters", widen_combining_scatters);
   run("pad_heads", pad_heads);
   run("split_wide_heads", [&](const Graph& g) { return split_wide_heads(g, target); });

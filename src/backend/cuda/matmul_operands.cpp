@@ -1,8 +1,10 @@
 #include "backend/cuda/matmul_operands.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backend/cuda/candidates.h"
+#include "backend/cuda/emitter.h"
 #include "backend/cuda/steps.h"
 #include "ops/builder.h"
 
@@ -105,7 +107,21 @@ std::vector<Value> terms_of(Builder& b, Value weights, int terms) {
   return {rounded, b.reshape(pairs, {weights->dim(0), weights->dim(1) * 2, weights->dim(2)})};
 }
 
-void add_source(Problem& problem, WeightSource source) {
+/// Of the image with its padding, and with so much more that no patch of `lines` by `runs` reaches past it.
+Reader patch_reader(KernelWriter& kernel, const PatchWindow& window, int lines, int runs) {
+  const Window& given = window.unfold->as<op::Unfold>()->window;
+  Builder b(kernel.plan().program().graph());
+  b.set_layer(window.unfold->layer);
+  Value image = window.unfold->inputs[0];
+  for (const int axis : {0, 1}) {
+    const Size after = given.pad_after[axis] + (axis == 0 ? lines : 16 * runs) * given.stride[axis] + 1;
+    image = b.pad(image, window.unfold->inputs[1], 1 + axis, given.pad_before[axis], after);
+  }
+  return {kernel, image, image->shape, window.is_paired ? 4 : 8};
+}
+
+void add_source(Problem& problem, WeightSource source, bool alternates = false) {
+  problem.constant("kAlternates", alternates);
   constexpr std::array<std::string_view, 3> kNames = {"Packed", "ByColumn", "ByDepth"};
   problem.add(
       formatted("static constexpr auto kWeightSource = WeightSource::{};", kNames.at(static_cast<size_t>(source))));
@@ -135,12 +151,13 @@ std::optional<StagedInput> StagedInput::of(PlanBuilder& plan, Value input, const
   return staged;
 }
 
-void StagedInput::describe(Problem& problem, KernelWriter& kernel, int rows) const {
+void StagedInput::describe(Problem& problem, KernelWriter& kernel, int rows, int chunk) const {
   std::string prefetches;
   std::string copies;
   for (const Part& part : parts_) {
     TensorMap map = part.map;
-    map.box = {kChunk, rows, 1, 1};
+    map.box = {chunk, rows, 1, 1};
+    map.swizzle = 2 * chunk;
     const std::string name = kernel.tensor_map(std::move(map));
     prefetches += formatted(" prefetch_map({});", name);
     const std::string copy = copy_code(kernel, part, name);
@@ -162,42 +179,110 @@ StagedWeights::StagedWeights(PlanBuilder& plan, const Group& group) {
   Value lines = b.swap_axes(weights, 1, 2);
   columns_ = divide_up(shape.columns.value(), 8) * 8;
   const Size count = shape.batch * columns_;
-  const auto take = [&](WeightSource source, Value value, const Shape& as) {
-    const std::optional<TensorMap> map = aligned_map(plan, value, as);
-    if (!map) return false;
-    source_ = source;
-    map_ = *map;
-    is_early_ = plan.storage(plan.view_in_memory(value, as).value().base).is_early;
-    return true;
-  };
-  if (shape.columns == columns_ && take(WeightSource::ByColumn, lines, {count, shape.depth})) return;
+  if (shape.columns == columns_ && take(plan, lines, {count, shape.depth})) return;
+  if (const auto merged = merged_columns(group.anchor->inputs[1]);
+      merged && merged->parts.size() <= kMostMergedInputs) {
+    alternates_ = merged->alternate;
+    const auto take_part = [&](Value part) {
+      const Size& width = part->dim(1);
+      return width.is_multiple_of(alternates_ ? 8 : 16) &&
+             take(plan, b.swap_axes(b.reshape(part, {shape.depth, width}), 0, 1), {width, shape.depth});
+    };
+    if (std::ranges::all_of(merged->parts, take_part)) return;
+    maps_.clear();
+    alternates_ = false;
+  }
   const bool fills_panels =
       shape.columns.value() >= 64 && (group.side_result == nullptr || shape.columns.is_multiple_of(64));
   if (fills_panels && is_narrow_float(dtype) && byte_size(group.root->dtype) < 4 &&
-      take(WeightSource::ByDepth, weights, weights->shape)) {
+      take(plan, weights, weights->shape)) {
+    source_ = WeightSource::ByDepth;
     return;
   }
   const int64_t units = divide_up(units_of(shape.depth.value(), dtype), 8) * 8;
   Value zero = b.scalar(0.0, dtype);
   lines =
       b.pad(b.pad(lines, zero, 1, 0, columns_ - shape.columns), zero, 2, 0, elements_of(units, dtype) - shape.depth);
-  map_ = {dense_buffer(plan, lines), 0, {units, count}, {2 * units}};
+  maps_ = {{dense_buffer(plan, lines), 0, {units, count}, {2 * units}}};
+  is_early_ = false;
+}
+
+bool StagedWeights::take(PlanBuilder& plan, Value value, const Shape& shape) {
+  const std::optional<TensorMap> map = aligned_map(plan, value, shape);
+  if (!map) return false;
+  maps_.push_back(*map);
+  is_early_ &= plan.storage(plan.view_in_memory(value, shape).value().base).is_early;
+  return true;
+}
+
+int64_t StagedWeights::tiles_divide() const {
+  int64_t unit = 0;
+  for (size_t i = 0; !alternates_ && i + 1 < maps_.size(); ++i) unit = std::gcd(unit, maps_[i].shape[1].value());
+  return unit;
 }
 
 void StagedWeights::describe(Problem& problem, KernelWriter& kernel, int run) const {
-  TensorMap map = map_;
-  map.box = {64, kChunk, 1, 1};
-  if (source_ == WeightSource::ByColumn) {
-    // The axes are the depth, the column of a pair, the run, and the pair of a run.
-    const Size& line = map_.strides[0];
-    map.shape = {map_.shape[0], 2, floor_div(map_.shape[1], run), run / 2};
-    map.strides = {line, line * run, line * 2};
-    map.box = {kChunk, 2, 4, run / 2};
+  if (alternates_) run /= 2;
+  std::string maps;
+  std::string columns = alternates_ ? "column / 2" : "column";
+  int64_t end = 0;
+  for (const TensorMap& whole : maps_) {
+    TensorMap map = whole;
+    map.box = {64, kChunk, 1, 1};
+    if (source_ == WeightSource::ByColumn) {
+      // The axes are the depth, the column of a pair, the run, and the pair of a run.
+      const Size& line = whole.strides[0];
+      map.shape = {whole.shape[0], 2, floor_div(whole.shape[1], run), run / 2};
+      map.strides = {line, line * run, line * 2};
+      map.box = {kChunk, 2, 4, run / 2};
+    }
+    const std::string name = kernel.tensor_map(std::move(map));
+    if (&whole == &maps_.back()) {
+      maps += name;
+    } else if (alternates_) {
+      maps += formatted("column % 2 == 0 ? {} : ", name);
+    } else {
+      end += whole.shape[1].value();
+      maps += formatted("column < {} ? {} : ", end, name);
+      columns += formatted(" - (column < {} ? 0 : {})", end, whole.shape[1]);
+    }
   }
-  add_source(problem, source_);
+  add_source(problem, source_, alternates_);
   problem.constant("kTerms", 1);
   problem.constant("kPackedColumns", columns_);
-  problem.getter("const TensorMap&", "weight_map", kernel.tensor_map(std::move(map)));
+  problem.add(formatted("TW_INLINE const TensorMap& weight_map(Index column) const {{ return {}; }}", maps));
+  problem.add(formatted("TW_INLINE Index weight_column(Index column) const {{ return {}; }}", columns));
+}
+
+std::optional<PatchProblem> describe_patches(PlanBuilder& plan, const Node& matmul) {
+  const std::optional<PatchWindow> window = PatchWindow::of(matmul);
+  if (!window || plan.is_in_memory(without_reshapes(matmul.inputs[0]))) return std::nullopt;
+  KernelWriter scratch(plan);
+  const auto typical = [&](int axis) { return std::max<int64_t>(plan.typical(window->unfold->dim(axis)), 1); };
+  return PatchProblem{*window, typical(0), typical(1), typical(2),
+                      patch_reader(scratch, *window, 1, 1).registers().total()};
+}
+
+void add_patches(Problem& problem, KernelWriter& kernel, const PatchWindow& window, const MatmulTiling& tiling) {
+  Value unfold = window.unfold;
+  kernel.add_size(problem, "images", unfold->dim(0));
+  kernel.add_size(problem, "height", unfold->dim(1));
+  kernel.add_size(problem, "width", unfold->dim(2));
+  for (const int axis : {0, 1}) {
+    const char name = axis == 0 ? 'Y' : 'X';
+    problem.constant(formatted("kTaps{}", name), window.taps.at(axis));
+    problem.constant(formatted("kStride{}", name), window.strides.at(axis));
+    problem.constant(formatted("kDilation{}", name), window.dilations.at(axis));
+  }
+  problem.constant("kCells", window.cells);
+  problem.constant("kIsPaired", window.is_paired);
+  problem.constant("kHidesLastPixel", window.is_paired && !unfold->dim(4).is_multiple_of(2));
+  problem.constant("kLines", tiling.patch_lines);
+  problem.constant("kRuns", tiling.patch_runs);
+  problem.constant("kPatchHeight", window.reach(0, tiling.patch_lines));
+  problem.constant("kPatchWidth", window.reach(1, 16 * tiling.patch_runs));
+  problem.constant("kPlaneCells", window.plane_cells(tiling.patch_lines, tiling.patch_runs));
+  problem.add(patch_reader(kernel, window, tiling.patch_lines, tiling.patch_runs).to_struct("Image", unfold->dtype));
 }
 
 void add_packed_weights(Problem& problem, KernelWriter& kernel, const Node& matmul, const WeightLayout& layout) {

@@ -15,8 +15,8 @@ class StagedInput {
   static std::optional<StagedInput> of(PlanBuilder& plan, Value input, const MatmulShape& shape);
 
   bool is_one_matrix() const { return parts_.size() == 1 && !parts_[0].map.window; }
-  /// Adds prefetch_input() and copy_input(batch, row, k, address, barrier), for copies of `rows` rows.
-  void describe(Problem& problem, KernelWriter& kernel, int rows) const;
+  /// Adds prefetch_input() and copy_input(batch, row, k, address, barrier), for copies of `rows` rows of a chunk.
+  void describe(Problem& problem, KernelWriter& kernel, int rows, int chunk) const;
 
   struct Part {
     TensorMap map;
@@ -39,15 +39,24 @@ class StagedWeights {
 
   WeightSource source() const { return source_; }
   bool is_early() const { return is_early_; }
+  /// See MatmulProblem.
+  int64_t tiles_divide() const;
   /// Adds weight_map() and what products.cuh needs beside it.
   void describe(Problem& problem, KernelWriter& kernel, int run) const;
 
  private:
+  bool take(PlanBuilder& plan, Value value, const Shape& shape);
+
   WeightSource source_ = WeightSource::ByColumn;
-  TensorMap map_;  ///< By column, it is of [batch and column, depth].
+  std::vector<TensorMap> maps_;  ///< One for each matrix. By column, it is of [batch and column, depth].
+  bool alternates_ = false;
   int64_t columns_;
-  bool is_early_ = false;
+  bool is_early_ = true;
 };
+
+std::optional<PatchProblem> describe_patches(PlanBuilder& plan, const Node& matmul);
+/// Adds the accessor Image and the sizes that patch_convolution.cuh needs.
+void add_patches(Problem& problem, KernelWriter& kernel, const PatchWindow& window, const MatmulTiling& tiling);
 
 /// Adds weights(term) and the sizes of the packed weights, which are prepared at load or by a new step.
 void add_packed_weights(Problem& problem, KernelWriter& kernel, const Node& matmul, const WeightLayout& layout);

@@ -1,6 +1,7 @@
 // Matmuls on the tensor cores, and the plain ones.
 #include <algorithm>
 #include <functional>
+#include <numeric>
 #include <set>
 
 #include "backend/cuda/candidates.h"
@@ -12,11 +13,6 @@
 
 namespace tensorweld::cuda {
 namespace {
-
-int last_shared_bytes(const PlanBuilder& plan) {
-  const std::vector<Step>& steps = plan.plan().steps;
-  return steps.empty() ? 0 : plan.program().program().kernels[steps.back().kernel].shared_bytes;
-}
 
 int moment_parts(PlanBuilder& plan, const Group& group) {
   return group.row_moments != nullptr ? plan.storage(group.row_moments).parts : 0;
@@ -76,7 +72,10 @@ MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const Matm
           .weights_are_early = weights ? weights->is_early() : group.anchor->inputs[1]->stage != Stage::Call,
           .skips_rows = skips,
           .writes_moments = group.side_result != nullptr,
-          .shared_bytes_before = last_shared_bytes(plan)};
+          .tiles_divide =
+              std::gcd(group.side_result != nullptr ? shape.columns.value() : 0, weights ? weights->tiles_divide() : 0),
+          .shared_bytes_before = plan.shared_bytes_before(),
+          .patches = staged ? std::nullopt : describe_patches(plan, *group.anchor)};
 }
 
 /// A tiling and its packed weights. Variants share one copy of the weights if they can, and kernels where that costs
@@ -84,15 +83,15 @@ MatmulProblem describe_problem(PlanBuilder& plan, const Group& group, const Matm
 std::pair<MatmulTiling, WeightLayout> choose_tiling(PlanBuilder& plan, Value matmul, const MatmulProblem& problem) {
   std::vector<MatmulTiling> candidates = matmul_tilings(problem, plan.target());
   const auto precedent = plan.program().precedents.find(matmul);
+  const bool has_precedent = precedent != plan.program().precedents.end();
   const auto can_share = [&](const MatmulTiling& tiling) {
-    return problem.weight_source == WeightSource::Packed && precedent != plan.program().precedents.end() &&
+    return problem.weight_source == WeightSource::Packed && has_precedent && !tiling.takes_patches() &&
            precedent->second.layout.serves(tiling.layout(problem), problem);
   };
-  if (std::ranges::any_of(candidates, can_share)) {
-    std::erase_if(candidates, std::not_fn(can_share));
-    for (MatmulTiling& tiling : candidates) {
-      if (std::ranges::count(precedent->second.tilings, tiling.to_string()) > 0) tiling.cycles *= 0.96;
-    }
+  // A convolution that can take patches has so few outputs that further copies cost little.
+  if (!problem.patches && std::ranges::any_of(candidates, can_share)) std::erase_if(candidates, std::not_fn(can_share));
+  for (MatmulTiling& tiling : candidates) {
+    if (has_precedent && std::ranges::count(precedent->second.tilings, tiling.to_string()) > 0) tiling.cycles *= 0.96;
   }
   const MatmulTiling tiling = plan.choose(problem.to_string(), std::move(candidates));
   const WeightLayout layout = can_share(tiling) ? precedent->second.layout : tiling.layout(problem);
@@ -189,8 +188,10 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
     add_packed_weights(problem, kernel, matmul, layout);
   }
   problem.constant("kShiftsBack", tiling.stages_input && !skips);
-  if (tiling.stages_input) {
-    staged->describe(problem, kernel, skips ? kRowGroup : tiling.rows());
+  if (tiling.takes_patches()) {
+    add_patches(problem, kernel, described.patches->window, tiling);
+  } else if (tiling.stages_input) {
+    staged->describe(problem, kernel, skips ? kRowGroup : tiling.rows(), tiling.chunk);
     problem.add("struct Input {};");
   } else {
     add_direct_input(problem, kernel, matmul, tiling);
@@ -199,7 +200,9 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
 
   const Size row_tiles = ceil_div(shape.rows, tiling.cluster_rows());
   Size blocks = shape.batch * row_tiles * divide_up(shape.columns.value(), tiling.columns) * tiling.cluster_blocks();
-  if (tiling.is_persistent()) {
+  if (tiling.takes_patches()) blocks = described.patches->window.tiles(tiling.patch_lines, tiling.patch_runs);
+  problem.constant("kWeightsAreEarly", described.weights_are_early);
+  if (tiling.most_blocks > 0) {
     blocks = min(blocks, tiling.most_blocks);
     kernel.add_size(problem, "blocks", blocks);
     problem.constant("kSkipsRows", skips);
@@ -210,13 +213,17 @@ void add_matmul(PlanBuilder& plan, const Group& group) {
     problem.constant("kBatchesAreNeighbours",
                      !tiling.stages_input && without_views(matmul.inputs[0])->is<op::Unfold>());
     problem.constant("kSharesWeights", tiling.sharers > 1 || 2 * described.rows < described.columns);
-    problem.constant("kWeightsAreEarly", described.weights_are_early);
     problem.constant("kWeightsAreReadOnce", described.weights_are_early && plan.typical(row_tiles) <= 4 &&
                                                 plan.program().weights_outgrow_l2());
   }
-  kernel.include(tiling.is_persistent() ? "persistent_matmul" : "matmul");
-  kernel.finish(tiling.is_persistent() ? "matmul_persistent" : "matmul",
-                kernel.run(tiling.is_persistent() ? "PersistentMatmul" : "Matmul", problem),
+  struct Names {
+    std::string_view header, kernel, type;
+  };
+  const Names names = tiling.takes_patches()   ? Names{"patch_convolution", "matmul_patches", "PatchConvolution"}
+                      : tiling.is_persistent() ? Names{"persistent_matmul", "matmul_persistent", "PersistentMatmul"}
+                                               : Names{"matmul", "matmul", "Matmul"};
+  kernel.include(names.header);
+  kernel.finish(names.kernel, kernel.run(names.type, problem),
                 {blocks, tiling.threads, tiling.shared_bytes, tiling.cluster_blocks(), tiling.resident_blocks},
                 formatted("{}x{}x{}, {}{}", shape.batch * shape.rows, shape.columns, shape.depth, tiling.to_string(),
                           skips ? ", live rows" : ""));

@@ -93,7 +93,7 @@ std::optional<MatmulTiling> complete(MatmulTiling t, const MatmulProblem& proble
           : 32;
   t.rounds = static_cast<int>(divide_up(problem.depth, int64_t{t.chunk} * t.slices()));
   const bool has_idle_slice = t.slices() > 1 && t.padded_depth() - problem.depth >= int64_t{t.chunk} * t.rounds;
-  if (has_idle_slice || (problem.writes_moments && problem.columns % t.columns != 0)) return std::nullopt;
+  if (has_idle_slice) return std::nullopt;
   // Large clusters queue for whole groups of multiprocessors.
   if (t.cluster > 4 && t.blocks(problem) > usable_multiprocessors(target, t.cluster) && t.rounds * t.columns > 128) {
     return std::nullopt;
@@ -105,7 +105,7 @@ std::optional<MatmulTiling> complete(MatmulTiling t, const MatmulProblem& proble
   t.run = t.columns / t.parts % 32 == 0 ? problem.widest_run : 4;
   t.terms = problem.terms;
   t.threads = kWarpgroup * t.row_groups * t.depth_groups + (is_hopper(target) ? kWarp : 0);
-  if (!t.suits(problem.weight_source) ||
+  if (!t.suits(problem) ||
       !fit_shared_memory(t, shares ? half_of_shared_memory(target) : target.shared_bytes_per_block) ||
       !fit_registers(t, problem, shares ? 2 : 1)) {
     return std::nullopt;
@@ -120,7 +120,7 @@ void add_sharing_tilings(std::vector<MatmulTiling>& candidates, const MatmulProb
     MatmulTiling t = candidates[i];
     t.sharers = 2;
     if (t.is_persistent() || !t.stages_input || t.weights_are_resident || problem.rows <= t.rows() || t.cluster > 1 ||
-        t.resident_blocks > 1 || !t.suits(problem.weight_source))
+        t.resident_blocks > 1)
       continue;
     t.cycles = estimate_cycles(t, problem, target);
     candidates.push_back(t);
@@ -138,13 +138,13 @@ int MatmulProblem::product_registers(int tile_columns, int chunk) const {
 }
 
 std::string MatmulProblem::to_string() const {
-  return formatted("matmul {}x{}x{}x{} of {}, input {} {}, epilogue {} {} {} {}, moments {}, weights {} {}{}", batch,
+  return formatted("matmul {}x{}x{}x{} of {}, input {} {}, epilogue {} {} {} {}, moments {}, weights {} {} {}{}", batch,
                    rows, columns, depth, is_float32 ? terms : 0, can_stage, input_registers, column_registers,
                    output_registers, result_instructions, widest_run,
                    writes_moments     ? "written"
                    : moment_parts > 0 ? "read"
                                       : "none",
-                   weights_are_early, static_cast<int>(weight_source), skips_rows ? ", padded" : "");
+                   weights_are_early, static_cast<int>(weight_source), tiles_divide, skips_rows ? ", padded" : "");
 }
 
 bool WeightLayout::serves(const WeightLayout& other, const MatmulProblem& problem) const {
@@ -158,14 +158,17 @@ WeightLayout MatmulTiling::layout(const MatmulProblem& problem) const {
 }
 
 int64_t MatmulTiling::blocks(const MatmulProblem& problem) const {
+  if (takes_patches()) {
+    return problem.patches->images * divide_up(problem.patches->height, patch_lines) *
+           divide_up(problem.patches->width, int64_t{16} * patch_runs);
+  }
   return problem.batch * divide_up(problem.rows, cluster_rows()) * divide_up(problem.columns, columns) *
          cluster_blocks();
 }
 
-bool MatmulTiling::suits(WeightSource source) const {
-  const int share = columns / (is_persistent() ? cluster : sharers);
-  if (source == WeightSource::ByDepth) return share % 64 == 0 && run == 8;
-  return source == WeightSource::Packed || share % (4 * run) == 0;
+bool MatmulTiling::suits(const MatmulProblem& problem) const {
+  if (problem.weight_source == WeightSource::ByDepth && (columns % 64 != 0 || run != 8)) return false;
+  return problem.tiles_divide % columns == 0;
 }
 
 int MatmulTiling::inbox_bytes() const {
@@ -175,6 +178,10 @@ int MatmulTiling::inbox_bytes() const {
 }
 
 std::string MatmulTiling::to_string() const {
+  if (takes_patches()) {
+    return formatted("patches for {}x{}, {} threads, {} resident", patch_lines, 16 * patch_runs, threads,
+                     resident_blocks);
+  }
   if (is_persistent()) {
     return formatted("{}x{} tiles, {} teams of {}{}, {} rounds of {}, {} stages{}", rows(), columns, teams, row_groups,
                      cluster > 1 ? " in pairs" : "", rounds, chunk, stages, weights_are_resident ? ", resident" : "");
@@ -213,10 +220,17 @@ std::vector<MatmulTiling> matmul_tilings(const MatmulProblem& problem, const Tar
           if (half && half->weights_are_resident) continue;
           if (const auto whole = complete(outline, problem, target, false)) candidates.push_back(*whole);
         }
+        // A wider tile only wastes more, though the model may favour it for filling the multiprocessor.
+        if (columns >= problem.columns && (problem.weight_source != WeightSource::ByDepth || columns % 64 == 0)) break;
       }
     }
   }
   add_sharing_tilings(candidates, problem, target);
+  const auto others = std::ssize(candidates);
+  add_patch_tilings(candidates, problem, target);
+  if (std::ssize(candidates) > others && problem.patches->window.is_needed()) {
+    candidates.erase(candidates.begin(), candidates.begin() + others);
+  }
   return candidates;
 }
 

@@ -4,12 +4,20 @@
 #include <string>
 #include <vector>
 
+#include "backend/cuda/patches.h"
 #include "runtime/plan.h"
 
 namespace tensorweld::cuda {
 
 /// products.cuh explains these. Weights that the copy engine takes as they lie need no packing in every call.
 enum class WeightSource : uint8_t { Packed, ByColumn, ByDepth };
+
+struct PatchProblem {
+  PatchWindow window;
+  int64_t images, height, width;  ///< Of the result.
+  /// The registers that generated code fills for one load of the image.
+  int load_registers;
+};
 
 struct MatmulProblem {
   /// The depth is in units of two bytes, here and in a tiling.
@@ -35,10 +43,13 @@ struct MatmulProblem {
   bool weights_are_early;
   /// Whether it takes only the live rows of a padded batch, which only the persistent kernel can.
   bool skips_rows;
-  /// Then the tiles' columns must divide the product's.
   bool writes_moments;
+  /// A multiple of a tile's columns, so that no tile is ragged or spans two matrices of weights; or 0.
+  int64_t tiles_divide;
   /// Of the kernel before, whose blocks are still resident when these start.
   int shared_bytes_before;
+  /// If it is a convolution that can take patches, and that the copy engine, which is quicker, cannot bring.
+  std::optional<PatchProblem> patches;
 
   /// For the operands of one run of each of a lane's rows.
   int run_registers(int lane_rows, int run) const;
@@ -89,6 +100,10 @@ struct MatmulTiling {
   /// For persistent_matmul.cuh, which explains them. There, a cluster shares out rows and not the depth.
   int teams = 0, row_blocks = 1, band = 1, most_blocks = 0, team_registers = 0, feed_registers = 0;
 
+  /// For patch_convolution.cuh, whose blocks also stay.
+  int patch_lines = 0, patch_runs = 0;
+
+  bool takes_patches() const { return patch_lines > 0; }
   bool is_persistent() const { return teams > 0; }
   int rows() const { return 64 * row_groups * row_blocks; }
   int slices() const { return is_persistent() ? 1 : depth_groups * cluster; }
@@ -100,7 +115,7 @@ struct MatmulTiling {
   int runs() const { return columns / parts / 4 / run; }
   int inbox_bytes() const;
   /// Whether the weights come in whole copies, and give the runs.
-  bool suits(WeightSource source) const;
+  bool suits(const MatmulProblem& problem) const;
   /// If each took one tile.
   int64_t blocks(const MatmulProblem& problem) const;
   WeightLayout layout(const MatmulProblem& problem) const;
@@ -109,6 +124,7 @@ struct MatmulTiling {
 
 double estimate_cycles(const MatmulTiling& tiling, const MatmulProblem& problem, const Target& target);
 std::vector<MatmulTiling> matmul_tilings(const MatmulProblem& problem, const Target& target);
+void add_patch_tilings(std::vector<MatmulTiling>& candidates, const MatmulProblem& problem, const Target& target);
 void add_persistent_tilings(std::vector<MatmulTiling>& candidates, const MatmulProblem& problem, const Target& target);
 
 }  // namespace tensorweld::cuda

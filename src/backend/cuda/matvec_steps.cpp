@@ -18,14 +18,22 @@ struct MatvecTiling {
   double cycles;
 
   int threads() const { return lanes * groups; }
+  std::string to_string() const {
+    return formatted("{} groups of {} lanes take {} columns in {}x{} loads", groups, lanes, columns, turns, loads);
+  }
 };
 
 struct MatvecProblem {
   int64_t rows, vectors, columns;
   int input_registers, scale_registers, width;
+
+  std::string to_string() const {
+    return formatted("matvec {}x{}x{}, input {} {}, width {}", rows, columns, vectors, input_registers, scale_registers,
+                     width);
+  }
 };
 
-MatvecTiling choose_tiling(const MatvecProblem& problem, const Target& target) {
+std::vector<MatvecTiling> matvec_tilings(const MatvecProblem& problem, const Target& target) {
   constexpr int kMostWeightVectors = 12;
   constexpr int kMostInputRegisters = 64;
   constexpr double kTurnCycles = 900;
@@ -58,7 +66,7 @@ MatvecTiling choose_tiling(const MatvecProblem& problem, const Target& target) {
       }
     }
   }
-  return fastest(std::move(candidates));
+  return candidates;
 }
 
 }  // namespace
@@ -95,9 +103,10 @@ void add_matvec(PlanBuilder& plan, const Group& group) {
   kernel.reach(weights->elements());
   Reader input(kernel, padded(group.anchor->inputs[0]), {1, rows, depth}, vector);
   const int width = least_epilogue_width(group);
-  const MatvecTiling t = choose_tiling({rows, depth / vector, shape.columns.value(),
-                                        std::max(input.registers().total(), 4), lines.scale_registers(), width},
-                                       plan.target());
+  const MatvecProblem described{
+      rows, depth / vector, shape.columns.value(), std::max(input.registers().total(), 4), lines.scale_registers(),
+      width};
+  const MatvecTiling t = plan.choose(described.to_string(), matvec_tilings(described, plan.target()));
 
   Problem problem;
   describe_matvec(problem, kernel, group, rows, depth);
@@ -113,10 +122,9 @@ void add_matvec(PlanBuilder& plan, const Group& group) {
   const int totals = t.threads() / std::min(t.lanes, kWarp) * static_cast<int>(rows) * (t.columns + 2);
   Geometry launch{divide_up(shape.columns.value(), int64_t{t.groups} * t.columns), t.threads(), totals * 4};
   launch.resident_blocks = 2;
-  kernel.finish(
-      "matvec", kernel.run("Matvec", problem), launch,
-      formatted("{}x{}x{}, {} groups of {} lanes take {} columns in {}x{} loads{}", rows, shape.columns, shape.depth,
-                t.groups, t.lanes, t.columns, t.turns, t.loads, lines.is_in_place() ? ", in place" : ""));
+  kernel.finish("matvec", kernel.run("Matvec", problem), launch,
+                formatted("{}x{}x{}, {}{}", rows, shape.columns, shape.depth, t.to_string(),
+                          lines.is_in_place() ? ", in place" : ""));
 }
 
 }  // namespace tensorweld::cuda

@@ -9,7 +9,7 @@ MatvecWeights::MatvecWeights(PlanBuilder& plan, const Group& group, Value lines)
     : dtype_(lines->dtype), depth_(lines->dim(1).value()) {
   // A mean is taken out again by the sums of the rounded weights.
   if (group.row_moments != nullptr) rounds_scaled_ = group.row_moments->as<op::Moments>()->centred;
-  is_in_place_ = plan.program().choices().spares_copies && find_in_place(lines);
+  is_in_place_ = (plan.program().choices().spares_copies || lines->stage == Stage::Call) && find_in_place(lines);
   if (is_in_place_) return;
   parts_ = {{lines, 0, lines->dim(0).value()}};
   alternates_ = false;
@@ -28,10 +28,9 @@ bool MatvecWeights::find_in_place(Value lines) {
   }
   if (add_part(lines, lines->dim(0).value(), /*is_transposed=*/false)) return true;
 
-  Value merged = lines->is<op::Transpose>() ? without_reshapes(lines->inputs[0]) : lines;
-  if (merged == lines || merged->op != Op(op::Concat{merged->rank() - 1}) || merged->dim(0) != depth_) return false;
-  alternates_ = merged->rank() == 3 && merged->inputs.size() == 2 && merged->dim(2) == 2;
-  return (alternates_ || merged->rank() == 2) && std::ranges::all_of(merged->inputs, [&](Value part) {
+  const auto merged = lines->is<op::Transpose>() ? merged_columns(lines->inputs[0]) : std::nullopt;
+  alternates_ = merged && merged->alternate;
+  return merged && std::ranges::all_of(merged->parts, [&](Value part) {
            return add_part(part, part->dim(1).value(), /*is_transposed=*/true);
          });
 }
@@ -39,7 +38,8 @@ bool MatvecWeights::find_in_place(Value lines) {
 bool MatvecWeights::add_part(Value part, int64_t columns, bool is_transposed) {
   const Shape shape = is_transposed ? Shape{depth_, columns} : Shape{columns, depth_};
   const Shape strides = is_transposed ? Shape{1, depth_} : Shape{depth_, 1};
-  const std::optional<StridedView> view = strided_view(part, shape, [](Value x) { return x->is<op::Weight>(); });
+  const std::optional<StridedView> view =
+      strided_view(part, shape, [](Value x) { return x->is<op::Weight, op::Input>(); });
   if (!view || view->base->dtype != dtype_ || view->strides != strides ||
       !view->offset.is_multiple_of(16 / byte_size(dtype_))) {
     return false;
@@ -53,7 +53,10 @@ int MatvecWeights::scale_registers() const {
 }
 
 void MatvecWeights::describe(Problem& problem, KernelWriter& kernel) const {
-  const auto pointer = [&](Value x) { return kernel.pointer(dense_buffer(kernel.plan(), x), x->dtype); };
+  const auto pointer = [&](Value x) {
+    return kernel.pointer(x->is<op::Input>() ? kernel.plan().storage(x).buffer : dense_buffer(kernel.plan(), x),
+                          x->dtype);
+  };
   std::string line;
   int64_t first = 0;
   for (const Part& part : parts_) {

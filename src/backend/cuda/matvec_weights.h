@@ -6,8 +6,8 @@ namespace tensorweld::cuda {
 
 /// Where a matvec finds the line of weights for each column.
 ///
-/// That is one prepared matrix, unless copies are to be spared. Then it reads the matrices that were merged where they
-/// lie, and applies the scale of a folded normalisation as it goes.
+/// That is one prepared matrix, unless it is an input or copies are to be spared. Then it reads the matrices that were
+/// merged where they lie, and applies the scale of a folded normalisation as it goes.
 class MatvecWeights {
  public:
   /// `lines` is [columns, depth].

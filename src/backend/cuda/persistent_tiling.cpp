@@ -23,7 +23,7 @@ bool fit_registers(MatmulTiling& t, const MatmulProblem& problem) {
   t.threads = kWarpgroup * (groups + 1);
   t.resident_blocks = 1;
   t.feed_registers = groups == 2 ? 40 : 32;
-  t.team_registers = (register_limit(t.threads, 1) * (groups + 1) - t.feed_registers) / groups / 8 * 8;
+  t.team_registers = traded_registers(groups, t.feed_registers);
   // ptxas holds each single instruction to the registers that the launch has.
   if (t.columns / 2 + kRegistersBesideSums > register_limit(t.threads, 1)) return false;
   const int rows = 2 * t.row_blocks;
@@ -55,7 +55,7 @@ double estimate_cycles(const MatmulTiling& t, const MatmulProblem& problem) {
   // A product waits longer for the one before where they add to the same sums.
   const double gap = t.row_groups * t.row_blocks == 1 ? 22 : 16;
   const double step = (std::max(t.columns / 2.0, (64.0 + t.columns) / 4) + gap) * problem.terms;
-  double arithmetic = t.rounds * t.row_groups * t.row_blocks * 4 * step;
+  double arithmetic = t.rounds * t.row_groups * t.row_blocks * (t.chunk / 16.0) * step;
   // Floats pass through the registers, between one round's products and the next's.
   if (problem.is_float32) {
     const double passing = 180 + t.row_blocks * (problem.terms == 2 ? 110 + t.columns / 2.0 : 40);
@@ -83,7 +83,8 @@ double estimate_cycles(const MatmulTiling& t, const MatmulProblem& problem) {
 std::optional<MatmulTiling> complete(MatmulTiling t, const MatmulProblem& problem, const Target& target) {
   t.stages_input = true;
   t.depth_groups = t.parts = t.ahead = 1;
-  t.chunk = 64;
+  // The copy engine is slow to fill in zeros.
+  t.chunk = problem.depth <= 32 && problem.weight_source == WeightSource::Packed ? 32 : 64;
   t.terms = problem.terms;
   t.rounds = static_cast<int>(divide_up(problem.depth, t.chunk));
   t.run = t.columns % 32 == 0 ? problem.widest_run : 4;
@@ -92,9 +93,7 @@ std::optional<MatmulTiling> complete(MatmulTiling t, const MatmulProblem& proble
   const int together = t.weights_are_resident ? column_tiles : t.cluster;
   t.most_blocks = target.multiprocessors / together * together;
   t.band = t.weights_are_resident || column_tiles <= 2 * kBand ? 1 : kBand / t.cluster;
-  if (t.most_blocks == 0 || !t.suits(problem.weight_source) ||
-      (problem.writes_moments && problem.columns % t.columns != 0) || !fit_shared_memory(t, problem, target) ||
-      !fit_registers(t, problem)) {
+  if (t.most_blocks == 0 || !t.suits(problem) || !fit_shared_memory(t, problem, target) || !fit_registers(t, problem)) {
     return std::nullopt;
   }
   t.cycles = estimate_cycles(t, problem);

@@ -1,6 +1,7 @@
 #include "backend/cuda/plan_builder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/format.h"
 
@@ -11,7 +12,9 @@ ProgramBuilder::ProgramBuilder(Graph& graph, const Target& target, Choices& choi
   int64_t bytes = 0;
   // Tables do not count, since a call reads little of them.
   for (Value node : graph.nodes()) {
-    if (node->is<op::MatMul>() && node->inputs[1]->stage != Stage::Call) bytes += bytes_of(node->inputs[1]).value();
+    if (node->is<op::MatMul>() && (node->inputs[1]->stage != Stage::Call || has_lines_in_input(*node))) {
+      bytes += bytes_of(node->inputs[1]).typical();
+    }
   }
   weights_outgrow_l2_ = bytes > target.l2_bytes / 2;
 }
@@ -56,6 +59,23 @@ const Storage& PlanBuilder::storage(Value value) {
     assign(value, {given ? program_->given(value) : temporary(bytes_of(value)), given});
   }
   return storages_.at(value);
+}
+
+void PlanBuilder::add_step(Step step) {
+  step.joins_previous = std::exchange(next_step_joins, false);
+  if (step.joins_previous) step.summary.detail += " (beside the step before)";
+  plan().steps.push_back(std::move(step));
+}
+
+int PlanBuilder::shared_bytes_before() const {
+  // A step that joins a wave starts only with the wave's work, and so gains nothing by fitting beside it.
+  if (next_step_joins) return target().shared_bytes_per_block;
+  int most = 0;
+  for (auto step = plan().steps.rbegin(); step != plan().steps.rend(); ++step) {
+    most = std::max(most, program_->program().kernels[step->kernel].shared_bytes);
+    if (!step->joins_previous) break;
+  }
+  return most;
 }
 
 TensorMap tensor_map_of(PlanBuilder& plan, const StridedView& view, const Shape& shape) {

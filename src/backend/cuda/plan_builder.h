@@ -97,7 +97,12 @@ class PlanBuilder {
   void assign(Value value, Storage storage) { storages_.insert_or_assign(value, storage); }
   Buffer temporary(const Size& bytes) const;
 
+  void add_step(Step step);
+  /// Of a block of the steps that are still resident when the next one starts.
+  int shared_bytes_before() const;
+
   bool last_step_ran_backward = false;
+  bool next_step_joins = false;
   std::optional<LiveRows> live_rows;
   std::unordered_map<std::string, PackedMask> packed_masks;
 

@@ -171,7 +171,7 @@ std::string write_streamed_reductions(KernelWriter& kernel, Problem& problem, co
     problem.add(code.to_struct(name, "bool valid", result));
   };
 
-  std::string calls = "    follow_previous_kernel();\n";
+  std::string calls = "    follow_previous_kernel(p);\n";
   for (size_t i = 0; i < group.reductions.size(); ++i) {
     Value reduce = group.reductions[i];
     const DType dtype = compute_type(reduce->dtype);

@@ -7,6 +7,7 @@
 #include "backend/cuda/families.h"
 #include "backend/cuda/indexing.h"
 #include "ops/movement.h"
+#include "passes/passes.h"
 #include "passes/patterns.h"
 #include "passes/rewrite.h"
 #include "passes/views.h"
@@ -190,6 +191,16 @@ Graph merge_added_matmuls(const Graph& graph, const Target& target) {
     Value product = r.emit(first->op, {both(0, -1), both(1, 0)}, DType::Float32, old->shape);
     return r.cast(bias != nullptr ? r.add(product, bias) : product, old->dtype);
   });
+}
+
+Graph merge_matmuls_by_inputs(const Graph& graph, const Target& target) {
+  // No tile may span two matrices, so their widths must leave a choice of tiles.
+  constexpr int64_t kColumnMultiple = 64;
+  const auto suits = [&](Value matmul) {
+    return is_hopper(target) && is_narrow_float(matmul->dtype) && matmul->dim(-1).is_multiple_of(kColumnMultiple) &&
+           has_lines_in_input(*matmul) && matmul_family(*matmul, target) == Family::Matmul;
+  };
+  return merge_matmuls(graph, suits, kMostMergedInputs);
 }
 
 Graph widen_combining_scatters(const Graph& graph) {

@@ -16,6 +16,9 @@ Graph unfold_windows(const Graph& graph);
 ///   a V + b W = [a b] [V; W].
 Graph merge_added_matmuls(const Graph& graph, const Target& target);
 
+/// Makes one matmul of a few whose weights are inputs, where the copy engine can bring each from its own place.
+Graph merge_matmuls_by_inputs(const Graph& graph, const Target& target);
+
 /// Makes a scatter that combines values work on whole words, which is what atomic instructions take.
 Graph widen_combining_scatters(const Graph& graph);
 

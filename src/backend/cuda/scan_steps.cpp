@@ -36,20 +36,6 @@ Problem problem_of(KernelWriter& kernel, const Scanned& scan, int width) {
   return problem;
 }
 
-Buffer cleared_posts(PlanBuilder& plan, const Group& group, const Size& words) {
-  const Buffer posts = plan.temporary(words * 8);
-  KernelWriter kernel(plan);
-  kernel.describe(group);
-  kernel.include("scan");
-  Problem problem;
-  problem.constant("kThreads", kLineThreads);
-  kernel.add_size(problem, "words", words);
-  add_pointer(kernel, problem, "posts", posts, DType::UInt64);
-  kernel.finish("clear", formatted("  clear_posts({}{{arguments}});\n", kernel.add_problem(problem)),
-                {ceil_div(words, kLineThreads), kLineThreads});
-  return posts;
-}
-
 void add_row_scan(PlanBuilder& plan, const Group& group, const Scanned& scan, bool may_chain) {
   const auto& [rows, length, stride] = scan.lines;
   const int total_bytes = byte_size(compute_type(scan.dtype));
@@ -74,7 +60,7 @@ void add_row_scan(PlanBuilder& plan, const Group& group, const Scanned& scan, bo
   problem.constant("kChained", chained);
   if (chained) {
     const Size words = rows * (tiles + floor_div(tiles, kLineThreads)) * (total_bytes == 8 ? 2 : 1);
-    add_pointer(kernel, problem, "posts", cleared_posts(plan, group, words), DType::UInt64);
+    add_pointer(kernel, problem, "posts", cleared_words(plan, group, words), DType::UInt64);
   }
   const Size blocks = chained ? rows * tiles : scan.lines.unless_empty(ceil_div(rows, kLineThreads / lanes));
   kernel.finish("scan", formatted("  scan_rows({}{{arguments}});\n", kernel.add_problem(problem)),
@@ -100,6 +86,20 @@ void add_column_scan(PlanBuilder& plan, const Group& group, const Scanned& scan)
 }
 
 }  // namespace
+
+Buffer cleared_words(PlanBuilder& plan, const Group& group, const Size& words) {
+  const Buffer buffer = plan.temporary(words * 8);
+  KernelWriter kernel(plan);
+  kernel.describe(group);
+  kernel.include("scan");
+  Problem problem;
+  problem.constant("kThreads", kLineThreads);
+  kernel.add_size(problem, "words", words);
+  add_pointer(kernel, problem, "output", buffer, DType::UInt64);
+  kernel.finish("clear", formatted("  clear_words({}{{arguments}});\n", kernel.add_problem(problem)),
+                {ceil_div(words, kLineThreads), kLineThreads});
+  return buffer;
+}
 
 void add_running_counts(PlanBuilder& plan, const Group& group, const Lines& lines, Buffer counts, const Size& serves) {
   const auto reader = [&](KernelWriter& kernel, int width) {

@@ -82,14 +82,15 @@ void add_custom(PlanBuilder& plan, Value node) {
                           literal_code(DType::Float64, std::bit_cast<uint64_t>(std::get<double>(scalar))));
     }
   }
+  parameters.emplace_back("int64_t tensorweld_joins");
   std::string source = formatted(
       "#include \"backend/cuda/kernels/custom.cuh\"\n#line 1 \"{0}\"\n{1}\n\n"
-      "TW_KERNEL({2}, 1) {5}({3}) {{\n  tensorweld::follow_previous_kernel();\n  {0}({4});\n}}\n",
+      "TW_KERNEL({2}, 1) {5}({3}) {{\n  const tensorweld::InWave tensorweld_wave(tensorweld_joins);\n  {0}({4});\n}}\n",
       custom.kernel, as_called_functions(custom.source), custom.threads, fmt::join(parameters, ", "),
       fmt::join(arguments, ", "), kCustomKernel);
   step.kernel = plan.program().add_kernel(
       {std::string(kCustomKernel), std::move(source), {}, custom.threads, custom.shared_bytes});
-  plan.plan().steps.push_back(std::move(step));
+  plan.add_step(std::move(step));
 }
 
 }  // namespace

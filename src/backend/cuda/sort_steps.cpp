@@ -1,5 +1,6 @@
 // A Sort takes a network if what it gives fits in a block's registers, and else a radix sort. Where that depends on the
-// sizes of a call, the plan has both, and the one that does not apply gets no blocks.
+// sizes of a call, the plan has both, and the one that does not apply gets no blocks. Many results of a
+// much longer line come from a shortlist, and the network then runs only for values that overfill that.
 #include <bit>
 
 #include "backend/cuda/candidates.h"
@@ -9,6 +10,8 @@ namespace tensorweld::cuda {
 namespace {
 
 constexpr int kDigits = 256;
+/// Below this many results, the network merges its runs quickly enough.
+constexpr int kLeastShortlist = 512;
 
 class SortWriter {
  public:
@@ -30,6 +33,8 @@ class SortWriter {
     // Short runs give a thread too few loads to have in flight.
     const int64_t shortest = std::clamp<int64_t>(lines_.length.max(), 1, 8);
     const int usual = power_of_two_within(count_.typical(), shortest, longest);
+    if (count_.max() <= longest && usual >= kLeastShortlist && lines_.length.typical() >= 16 * count_.typical())
+      add_shortlist();
     int covered = 0;
     for (const int run : {usual, power_of_two_within(count_.max(), usual, longest)}) {
       const Size applies = is_within(count_, covered, run);
@@ -47,13 +52,13 @@ class SortWriter {
   int most_items() const { return entry_bytes() == 16 ? 8 : 16; }
   int64_t enough_threads() const { return int64_t{512} * plan_.target().multiprocessors; }
 
-  Problem start(KernelWriter& kernel, bool reads_tensor, bool writes_result) const {
+  Problem start(KernelWriter& kernel, bool reads_tensor, bool writes_result, int width = 1) const {
     kernel.describe(group_);
     Problem problem;
     lines_.describe(kernel, problem);
     if (reads_tensor) {
       problem.constant("kDescending", options_.descending);
-      problem.add(line_reader(kernel, x_, options_.axis, dtype_));
+      problem.add(line_reader(kernel, x_, options_.axis, dtype_, width));
     }
     if (writes_result) {
       kernel.add_size(problem, "count", count_);
@@ -93,6 +98,8 @@ class SortWriter {
       problem.constant("kLanes", lanes);
       problem.constant("kTeams", teams);
       problem.constant("kParts", parts);
+      problem.getter("bool", "is_needed",
+                     tallies_ ? formatted("*{} != 0", kernel.pointer(*tallies_, DType::UInt32)) : "true");
       problem.constant("kIsOneRun", is_one_run);
       problem.constant("kFilters", filters);
       problem.constant("kReadsRuns", earlier ? runs : 0);
@@ -111,6 +118,43 @@ class SortWriter {
                     formatted("runs of {}", run));
       runs = parts;
     } while (runs > 1);
+  }
+
+  void add_shortlist() {
+    constexpr int kBinBits = 12;
+    constexpr int kItems = 16;
+    constexpr int kRanked = 16;
+    // Beside the results, there is room for the rest of the last bin.
+    const int64_t capacity = count_.max() * 3 / 2 + 1024;
+    const int width = lines_.stride == 1 ? vector_width(lines_.length, std::min(8, 16 / byte_size(dtype_))) : 1;
+    const Size words = 4 + lines_.rows * ((1 << kBinBits) + 4);
+    tallies_ = cleared_words(plan_, group_, floor_div(words, 2));
+    const Buffer list = plan_.temporary(lines_.rows * capacity * entry_bytes());
+
+    // Each block goes through a whole histogram, so it should have many elements.
+    const int turns = power_of_two_within(x_->elements().typical() / (2 * kItems * enough_threads()), 1, 16);
+    const Size tiles = lines_.rows * ceil_div(lines_.length, turns * kItems * kLineThreads);
+    using Stage = std::pair<std::string_view, Size>;
+    for (const auto& [stage, blocks] :
+         {Stage{"tally", tiles}, {"list", tiles}, {"rank", lines_.rows * divide_up(capacity, kRanked)}}) {
+      KernelWriter kernel(plan_);
+      kernel.include("sort_shortlist");
+      kernel.reach(words + lines_.rows * capacity);
+      Problem problem = start(kernel, true, true, width);
+      problem.constant("kWidth", width);
+      problem.add(formatted("using Entry = {};", entry_type()));
+      problem.constant("kBinBits", kBinBits);
+      problem.constant("kItems", kItems);
+      problem.constant("kTurns", turns);
+      problem.constant("kRanked", kRanked);
+      problem.constant("kCapacity", capacity);
+      add_pointer(kernel, problem, "tallies", *tallies_, DType::UInt32);
+      add_pointer(kernel, problem, "list", list, DType::UInt8);
+      kernel.finish(
+          "shortlist",
+          formatted("  const {} p{{arguments}};\n  Shortlist(p).{}();\n", kernel.add_problem(problem), stage),
+          {.blocks = blocks, .threads = kLineThreads, .shared_bytes = 4 << kBinBits, .serves = min(count_, 1)}, stage);
+    }
   }
 
   void add_radix_sort(const Size& applies) {
@@ -173,7 +217,8 @@ class SortWriter {
   op::Sort options_;
   Lines lines_;
   Size count_;
-  DType dtype_;  ///< In which values are compared.
+  DType dtype_;                    ///< In which values are compared.
+  std::optional<Buffer> tallies_;  ///< Of the shortlist, if there is one.
 };
 
 }  // namespace

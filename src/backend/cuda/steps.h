@@ -11,8 +11,6 @@ void add_matmul(PlanBuilder& plan, const Group& group);
 void add_matvec(PlanBuilder& plan, const Group& group);
 void add_plain_matmul(PlanBuilder& plan, const Group& group);
 void add_attention(PlanBuilder& plan, const Group& group);
-void add_plain_attention(PlanBuilder& plan, const Group& group);
-void add_decode_attention(PlanBuilder& plan, const Group& group);
 void add_scatter(PlanBuilder& plan, const Group& group, bool in_place);
 void add_solo(PlanBuilder& plan, const Group& group);
 

@@ -3,6 +3,7 @@
 
 #include "backend/cuda/families.h"
 #include "backend/cuda/indexing.h"
+#include "backend/cuda/patches.h"
 #include "backend/cuda/rewrites.h"
 #include "ops/movement.h"
 #include "passes/rewrite.h"
@@ -30,7 +31,13 @@ Value dense_convolution(Builder& b, Value convolution, Value x, Value filter) {
   const Size& channels = x->dim(-1);
   const Size& outputs = filter->dim(0);
   Value windows = x;
-  if (channels.is_constant() && channels.value() % 8 != 0 && window.dilation.back() == 1 && !is_pointwise(window)) {
+  if (const std::optional<int64_t> padded = patch_channels(*convolution)) {
+    // A line of the window is then whole vectors.
+    const int64_t taps = *padded == 4 ? window.size.back() % 2 : 0;
+    windows = b.pad(b.unfold(b.pad(x, zero, 3, 0, *padded - channels), zero, window), zero, 4, 0, taps);
+    filter = b.pad(b.pad(filter, zero, 3, 0, *padded - channels), zero, 2, 0, taps);
+  } else if (channels.is_constant() && channels.value() % 8 != 0 && window.dilation.back() == 1 &&
+             !is_pointwise(window)) {
     // With few channels, a line of the window is the longest contiguous run. Padding each to whole vectors lets a
     // kernel tell at compile time which line a vector belongs to.
     const int64_t line = window.size.back() * channels.value();
@@ -83,11 +90,14 @@ Value grouped_convolution(Builder& b, Value convolution, Value x, Value filter) 
 bool reads_doubled_image(Value convolution) {
   // Below this, the kernel that puts the phases in order costs more than they save.
   constexpr int64_t kLeastProducts = int64_t{1} << 28;
+  // A filter that is an input is summed anew in each call.
+  constexpr int64_t kLeastPixelsForEachSumming = 4096;
   const op::Convolution& options = *convolution->as<op::Convolution>();
   Value x = convolution->inputs[0];
   Value filter = convolution->inputs[1];
   if (options.window != Window{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}} || options.groups != 1 ||
-      filter->stage == Stage::Call || byte_size(x->dtype) == 1 || !is_float(x->dtype) ||
+      (filter->stage == Stage::Call && element_count(with_last(x->shape, 1)).typical() < kLeastPixelsForEachSumming) ||
+      byte_size(x->dtype) == 1 || !is_float(x->dtype) ||
       (convolution->elements() * 9 * x->dim(3)).typical() < kLeastProducts) {
     return false;
   }
@@ -97,15 +107,17 @@ bool reads_doubled_image(Value convolution) {
 /// Of the doubled image, each window sees 2x2 pixels, by one of four sums of the filter's taps. One convolution of the
 /// small image with all four filters takes four ninths of the products.
 Value convolution_by_phases(Builder& b, Value convolution, Value x, Value filter) {
-  Value phases = b.cast(filter, compute_type(filter->dtype));
-  for (const int axis : {2, 1}) {
-    const auto tap = [&](int i) { return b.slice(phases, axis, i, 1); };
-    phases =
-        b.concat({b.concat({b.add(tap(0), tap(1)), tap(2)}, axis), b.concat({tap(0), b.add(tap(1), tap(2))}, axis)}, 0);
-    x = b.slice(x, axis, 0, floor_div(x->dim(axis), 2), 2);
-  }
-  phases = b.cast(phases, filter->dtype);
   const Size& outputs = filter->dim(0);
+  // Along each axis, the sums of neighbouring taps are f0, f0 + f1, f1 + f2 and f2. A phase takes every other one.
+  Value zero = b.scalar(0.0, filter->dtype);
+  Value padded = b.pad(b.pad(filter, zero, 1, 1, 1), zero, 2, 1, 1);
+  const auto shifted = [&](int down, int across) {
+    return b.cast(b.slice(b.slice(padded, 1, down, 4), 2, across, 4), compute_type(filter->dtype));
+  };
+  Value phases = b.cast(b.add(b.add(shifted(0, 0), shifted(0, 1)), b.add(shifted(1, 0), shifted(1, 1))), filter->dtype);
+  phases = b.transpose(b.reshape(phases, {outputs, 2, 2, 2, 2, filter->dim(3)}), {2, 4, 0, 1, 3, 5});
+  phases = b.reshape(b.slice(b.slice(phases, 0, 1, 2, -1), 1, 1, 2, -1), {4 * outputs, 2, 2, filter->dim(3)});
+  for (const int axis : {1, 2}) x = b.slice(x, axis, 0, floor_div(x->dim(axis), 2), 2);
   const Shape places = {x->dim(0), x->dim(1) + 1, x->dim(2) + 1, 4 * outputs};
   const Op small =
       op::Convolution{{{2, 2}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 1, convolution->as<op::Convolution>()->tf32};

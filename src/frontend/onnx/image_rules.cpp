@@ -262,7 +262,7 @@ Value convolve(const Call& c, Value x, Value filter, Value bias) {
   const int64_t groups = c.count("group", 1);
   if (!x->dim(1).is_constant()) x = c.constraints.conform(x, 1, filter->dim(1) * groups);
   Value y = c.b.convolution(to_channels_last(c.b, x), to_channels_last(c.b, filter), window, groups);
-  // ONNX Runtime demands as much. Attention over the result is fused only if it is known to have a key.
+  // ONNX Runtime too refuses an image that is smaller than the window.
   for (int axis = 1; axis < y->rank() - 1; ++axis) c.constraints.require_positive(y->dim(axis));
   return with_bias(c.b, y, bias);
 }

@@ -1,6 +1,8 @@
 // Small graphs that have once gone wrong.
 #include <gtest/gtest.h>
 
+#include "backend/cuda/compile.h"
+#include "backend/cuda/families.h"
 #include "ops/builder.h"
 #include "random/graphs/compare.h"
 
@@ -36,6 +38,26 @@ TEST_F(Lowering, TakesMomentsThatTurnOutToBeConstant) {
 TEST_F(Lowering, TakesAttentionThatTurnsOutToBeKnownAtLoad) {
   Value zeros = b.matmul(input({1, 1, 16, 0}), weight({0, 16}));
   check(b.attention(zeros, weight({1, 1, 16, 16}), weight({1, 1, 16, 16}), nullptr, 0.25, false));
+}
+
+TEST_F(Lowering, KeepsFloat32AccuracyInAShallowProduct) {
+  const Target& hopper = cuda::known_target(90);
+  const auto family = [&](int64_t depth) {
+    return cuda::matmul_family(*b.matmul(input({4096, depth}, DType::Float32), input({depth, 64}, DType::Float32)),
+                               hopper);
+  };
+  EXPECT_EQ(family(24), cuda::Family::PlainMatmul);
+  EXPECT_EQ(family(64), cuda::Family::Matmul);
+}
+
+TEST(Evaluating, AddsUpALoneColumnInParts) {
+  // Equal terms round the same way each time, so a single running sum drifts.
+  constexpr int64_t kTerms = 192;
+  Case tested;
+  Builder b(tested.graph);
+  Value terms = b.broadcast(tested.graph.add_input("term", DType::Float32, {500, 1, 1}), {500, kTerms, 1});
+  tested.graph.add_output("sums", b.matmul(b.full({500, 1, kTerms}, 1.0, DType::Float32), terms));
+  expect_right_on_cpu(tested);
 }
 
 TEST_F(Lowering, FindsATilingForAnInputOfManyLoads) {

@@ -65,6 +65,25 @@ void expect_chained(const std::vector<Tensors>& tensors) {
   }
 }
 
+TEST(Executable, TellsAKernelWhetherTheLaunchBeforeItIsOfItsWave) {
+  const Size count = varying();
+  Program program = empty_program(count);
+  program.kernels = {
+      kernel("tell", 1, "float* y, int64_t place, int64_t joins", "wait_for_dependencies(); y[place] = joins;")};
+  const auto step = [](int place, const Size& blocks, bool joins) {
+    return Step{0, {blocks, 1, 1}, {kOutput, Size(place)}, {"tell"}, joins};
+  };
+  // The second wave's first step runs only for more than four elements.
+  program.call.steps = {step(0, 1, false), step(1, 1, true), step(4, count - 4, false), step(2, 1, true),
+                        step(3, 1, true)};
+  const auto executable = compile_and_load(program);
+  for (const Floats& expected : {Floats{0, 1, 0, 1}, Floats{0, 1, 1, 1, 0}}) {
+    Tensors tensors = filled(expected.size(), 0);
+    executable->run(tensors.call());
+    EXPECT_EQ(to_host(tensors.output), expected);
+  }
+}
+
 class Streams : public testing::Test {
  protected:
   static Owned<Stream> new_stream() { return create(driver().create_stream, kStreamNonBlocking); }

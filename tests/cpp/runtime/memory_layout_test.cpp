@@ -29,6 +29,14 @@ TEST(MemoryLayout, ATensorMapKeepsItsBufferAlive) {
   EXPECT_EQ(lifetimes(plan).at(temporary(0)), (Lifetime{0, 2}));
 }
 
+TEST(MemoryLayout, TheStepsOfAWaveShareNoMemory) {
+  Plan plan{.temporary_bytes = {256, 256}};
+  plan.steps = {{.arguments = {temporary(0)}}, {.arguments = {temporary(1)}}};
+  EXPECT_EQ(lay_out_temporaries(plan, {}, true).bytes, 256);
+  plan.steps[1].joins_previous = true;
+  EXPECT_EQ(lay_out_temporaries(plan, {}, true).bytes, 512);
+}
+
 TEST(MemoryLayout, SmallBuffersShareThePlaceOfALargeOne) {
   const MemoryLayout layout =
       lay_out({{temporary(0), 512, {1, 2}}, {temporary(1), 1024, {0, 0}}, {temporary(2), 512, {2, 3}}}, true);

@@ -63,6 +63,7 @@ inline void wait_for_dependencies() {
 }
 
 inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
+inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float exp2_fast(float x) { return emulator::flush_subnormal(__builtin_exp2f(x)); }
 inline float reciprocal_fast(float x) { return emulator::flush_subnormal(1 / emulator::flush_subnormal(x)); }
 template <class T>
@@ -85,9 +86,10 @@ inline uint64_t compare_and_swap(uint64_t* word, uint64_t expected, uint64_t des
 }
 
 inline char* shared_memory() { return emulator::machine->shared_memory; }
-inline void increment(uint32_t* counter) { ++*counter; }
+inline uint32_t increase(uint32_t* counter, uint32_t by) { return (*counter += by) - by; }
 inline uint32_t shared_address(const void* pointer) { return emulator::machine->shared_address(pointer); }
 
+inline void publish_to_tensor_cores() {}
 inline void commit_copies() { emulator::machine->commit_copies(); }
 template <int kPending>
 void wait_for_copies() {

@@ -20,4 +20,11 @@ TW_INLINE float gelu(float x) {
   return math::maximum(x, 0.F) - t * exp2_fast(log2_tail);
 }
 
+/// For a positive literal `b`. A full division is slow, and slower still for a zero, which black pixels are.
+TW_INLINE float div(float a, float b) {
+  const float rough = a * (1 / b);
+  const float corrected = multiply_add(-multiply_add(rough, b, -a), 1 / b, rough);
+  return corrected == corrected ? corrected : rough;
+}
+
 }  // namespace tensorweld::approximate

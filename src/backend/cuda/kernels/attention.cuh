@@ -6,7 +6,9 @@
 //   kQueryGroups, kKeys, kStages; kCluster or kKeyGroups, which is 2 where two blocks or warpgroups share out the keys
 //   parts(), blocks() and runs_backward(); a block takes several parts if kIsPersistent, which keeps its copies ahead
 //   if kIsPadded, extents() as live_rows.cuh leaves them, and if kSkipsQueries, only live queries are needed
-//   query_map(), key_map() and value_map() on Hopper; elsewhere query(), key() and value() give the address of a line
+//   kGroupRegisters, if not 0, which the warpgroups get from one more, whose first warp feeds them with kFeedRegisters
+//   on Hopper query_map(), key_map() and value_map(), for the last panel or the others
+//   elsewhere query(), key() and value(), which give the address of a line
 //   output(batch, head, query), the address of a line of Element or Float8, and output_factor()
 //   kMask, with what attention_mask.cuh says of it; if kHasSpans, mask_span(batch, head, query) for each 64 queries
 #pragma once
@@ -33,14 +35,19 @@ class Attention {
     inbox_.expect(kSlots * Feed::kThreads);
     sync_block();
     inbox_.open();
-    follow_previous_kernel();
+    follow_previous_kernel(p_);
     if constexpr (!kPartsAreEarly) {
       part_ = first_needed(block_x() / P::kCluster);
       if (P::kSkipsQueries && !exists(part_)) return;
     }
-    if constexpr (Feed::kHasOwnWarp) {
-      if (warp_ == Feed::kThreads / kWarp) return run_feed(feed);
+#if TW_CAPABILITY == 90
+    if (warp_ >= Feed::kThreads / kWarp) {
+      if constexpr (P::kGroupRegisters > 0) release_registers<P::kFeedRegisters>();
+      if (warp_ == Feed::kThreads / kWarp) run_feed(feed);
+      return;
     }
+    if constexpr (P::kGroupRegisters > 0) claim_registers<P::kGroupRegisters>();
+#endif
     if (part_.tiles > 0) fetch_mask(part_, 0);
     for (bool more = true; more; more = move_on()) attend(feed);
   }
@@ -48,7 +55,9 @@ class Attention {
  private:
   using Feed = AttentionFeed<P>;
   using Part = AttentionPart<Index>;
-  using Tile = Swizzled<P::kKeys>;
+  using Queries = typename Feed::Queries;
+  using Keys = typename Feed::Keys;
+  using Values = typename Feed::Values;
   static constexpr int kOwnKeys = P::kKeys / P::kKeyGroups;
   static constexpr int kKeySteps = divide_up(P::kKeySize, 16);
   static constexpr int kScores = kOwnKeys / 2;
@@ -161,24 +170,33 @@ class Attention {
 
   // The queries stay in shared memory. ptxas 13.0 can overwrite registers that a wgmma reads on every turn of a loop.
   TW_INLINE void score(float (&scores)[kScores], uint32_t tile) const {
-    using Queries = Swizzled<Feed::kQueries>;
-    const uint32_t base = matrix_address(shared_memory());
-    const uint32_t keys = base + Feed::keys(tile) + first_line() * 128;
+    const uint32_t queries = matrix_address(shared_memory()) + Feed::queries(part_.parts_before);
+    const uint32_t keys = matrix_address(shared_memory()) + Feed::keys(tile);
+    constexpr int kWideSteps = 4 * Keys::kWidePanels;
     begin_products();
-    TW_EACH(step, kKeySteps) {
-#if TW_CAPABILITY == 90
-      multiply_shared<T, kOwnKeys, Queries, Tile>(
-          scores, base + Feed::queries(part_.parts_before) + row_warp() / 4 * 64 * 128, keys, 2 * step, step > 0);
-#else
-      uint32_t queries[4];
-      load_matrices<false>(queries,
-                           base + Queries::offset(16 * row_warp() + lane_index() % 16, 2 * step + lane_index() / 16));
-      multiply<T, kOwnKeys, Tile>(scores, queries, keys, 0, 2 * step, step > 0);
-#endif
+    TW_EACH(step, kWideSteps)
+    score_step<typename Queries::Wide, typename Keys::Wide>(scores, queries, keys, step, step > 0);
+    TW_EACH(step, kKeySteps - kWideSteps) {
+      score_step<typename Queries::Last, typename Keys::Last>(scores, queries + Queries::kLastOffset,
+                                                              keys + Keys::kLastOffset, step, kWideSteps + step > 0);
     }
     commit_products();
     wait_for_products<0>();
     pin_all(scores);
+  }
+
+  template <class Left, class Right>
+  TW_INLINE void score_step(float (&scores)[kScores], uint32_t queries, uint32_t keys, int step, bool add) const {
+    keys += first_line() * Right::kLineBytes;
+#if TW_CAPABILITY == 90
+    multiply_shared<T, kOwnKeys, Left, Right>(scores, queries + row_warp() / 4 * 64 * Left::kLineBytes, keys, 2 * step,
+                                              add);
+#else
+    uint32_t fragments[4];
+    load_matrices<false>(fragments,
+                         queries + Left::offset(16 * row_warp() + lane_index() % 16, 2 * step + lane_index() / 16));
+    multiply<T, kOwnKeys, Right>(scores, fragments, keys, 0, 2 * step, add);
+#endif
   }
 
   TW_INLINE void hide(float (&scores)[kScores], Index first_key) {
@@ -227,15 +245,16 @@ class Attention {
     pin_all(probabilities);
     pin_all(mixed_);
     begin_products();
-    const uint32_t values = matrix_address(shared_memory()) + Feed::values(tile) + first_line() * 128;
+    using Last = typename Values::Last;
+    constexpr int kWidePanels = Values::kWidePanels;
+    const uint32_t values = matrix_address(shared_memory()) + Feed::values(tile);
+    const uint32_t wide = values + first_line() * 128;
+    const uint32_t last = values + Values::kLastOffset + first_line() * Last::kLineBytes;
     TW_EACH(step, kOwnKeys / 16) {
       const uint32_t* a = probabilities + 4 * step;
-      TW_EACH(panel, kColumns / 64)
-      multiply<T, 64, Tile, true>(mixed_ + 32 * panel, a, values, 16 * step, 8 * panel, true);
-      if constexpr (kColumns % 64 != 0) {
-        multiply<T, kColumns % 64, Tile, true>(mixed_ + kColumns / 64 * 32, a, values, 16 * step, kColumns / 64 * 8,
-                                               true);
-      }
+      TW_EACH(panel, kWidePanels)
+      multiply<T, 64, typename Values::Wide, true>(mixed_ + 32 * panel, a, wide, 16 * step, 8 * panel, true);
+      multiply<T, kColumns - 64 * kWidePanels, Last, true>(mixed_ + 32 * kWidePanels, a, last, 16 * step, 0, true);
     }
     commit_products();
     wait_for_products<0>();

@@ -18,24 +18,39 @@ struct AttentionPart {
   uint32_t parts_before, tiles_before;
 };
 
+/// `kLines` lines of `kSize` values, in panels of 64. The last panel is only as wide as it must be, since the copy
+/// engine takes longer to fill in zeros than to copy.
+template <int kSize, int kLines>
+struct HeadTile {
+  static constexpr int kWidePanels = (kSize - 1) / 64;
+  static constexpr int kLastValues = kSize - 64 * kWidePanels;
+  using Wide = Swizzled<kLines>;
+  using Last = Swizzled<kLines, (kLastValues > 32 ? 128 : kLastValues > 16 ? 64 : 32)>;
+  static constexpr int kLastOffset = kWidePanels * kLines * 128;
+  static constexpr int kFilledBytes = kLastOffset + kLines * Last::kLineBytes;
+  static constexpr int kBytes = divide_up(kFilledBytes, 1024) * 1024;
+
+  static TW_INLINE int offset(int line, int cell) {
+    return cell < 8 * kWidePanels ? Wide::offset(line, cell) : kLastOffset + Last::offset(line, cell - 8 * kWidePanels);
+  }
+};
+
 template <class P>
 struct AttentionLayout {
   static constexpr int kThreads = kWarpgroup * P::kQueryGroups * P::kKeyGroups;
   static constexpr int kQueries = 64 * P::kQueryGroups;
-  static constexpr int kKeyPanels = divide_up(P::kKeySize, 64);
-  static constexpr int kValuePanels = divide_up(P::kValueSize, 64);
-  static constexpr int kQueryBytes = kKeyPanels * kQueries * 128;
-  static constexpr int kKeyBytes = kKeyPanels * P::kKeys * 128;
-  static constexpr int kValueBytes = kValuePanels * P::kKeys * 128;
+  using Queries = HeadTile<P::kKeySize, kQueries>;
+  using Keys = HeadTile<P::kKeySize, P::kKeys>;
+  using Values = HeadTile<P::kValueSize, P::kKeys>;
 
   static constexpr int kQueryStages = P::kIsPersistent ? 2 : 1;
 
   // Each takes a count of all the block's parts or tiles.
-  static TW_INLINE int queries(uint32_t part) { return part % kQueryStages * kQueryBytes; }
+  static TW_INLINE int queries(uint32_t part) { return part % kQueryStages * Queries::kBytes; }
   static TW_INLINE int keys(uint32_t tile) {
-    return kQueryStages * kQueryBytes + tile % P::kStages * (kKeyBytes + kValueBytes);
+    return kQueryStages * Queries::kBytes + tile % P::kStages * (Keys::kBytes + Values::kBytes);
   }
-  static TW_INLINE int values(uint32_t tile) { return keys(tile) + kKeyBytes; }
+  static TW_INLINE int values(uint32_t tile) { return keys(tile) + Keys::kBytes; }
 };
 
 #if TW_CAPABILITY == 90
@@ -46,8 +61,6 @@ class AttentionFeed : public AttentionLayout<P> {
   using Layout = AttentionLayout<P>;
 
  public:
-  static constexpr bool kHasOwnWarp = true;
-
   TW_INLINE AttentionFeed(const P& p, const AttentionPart<typename P::Index>& part) : p_(p), part_(part) {}
 
   /// The block must synchronise after this.
@@ -63,9 +76,11 @@ class AttentionFeed : public AttentionLayout<P> {
       barrier_init(spent(stage), Layout::kThreads / kWarp);
     }
     publish_barriers();
-    prefetch_map(p_.query_map());
-    prefetch_map(p_.key_map());
-    prefetch_map(p_.value_map());
+    TW_EACH(wide, Layout::Keys::kWidePanels > 0 ? 2 : 1) {
+      prefetch_map(p_.query_map(wide == 0));
+      prefetch_map(p_.key_map(wide == 0));
+      prefetch_map(p_.value_map(wide == 0));
+    }
   }
 
   /// The extra warp's work for one part.
@@ -73,14 +88,17 @@ class AttentionFeed : public AttentionLayout<P> {
     if (elect_one_lane()) {
       const uint32_t part = part_.parts_before;
       if (part >= 2) barrier_wait(queries_spent(part), (part / 2 + 1) % 2);
-      copy<Layout::kKeyPanels, Layout::kQueries>(Layout::queries(part), p_.query_map(), part_.first_query, part_.head,
-                                                 queries_full(part));
+      barrier_expect(queries_full(part), Layout::Queries::kFilledBytes);
+      copy<typename Layout::Queries>(Layout::queries(part), 0, p_.query_map(false), p_.query_map(true),
+                                     part_.first_query, part_.head, queries_full(part));
       const auto head = part_.head / P::kHeadsPerKey;
       _Pragma("unroll 1") for (int i = 0; i < part_.tiles; ++i) {
         const uint32_t tile = part_.tiles_before + i;
         if (tile >= P::kStages) barrier_wait(spent(tile), parity(tile - P::kStages));
         const auto key = part_.first_key + i * P::kKeys;
-        copy<Layout::kKeyPanels, P::kKeys>(Layout::keys(tile), p_.key_map(), key, head, keys_full(tile));
+        barrier_expect(keys_full(tile), Layout::Keys::kFilledBytes);
+        copy<typename Layout::Keys>(Layout::keys(tile), 0, p_.key_map(false), p_.key_map(true), key, head,
+                                    keys_full(tile));
         copy_values(tile, key, head);
       }
     }
@@ -99,24 +117,24 @@ class AttentionFeed : public AttentionLayout<P> {
   }
 
  private:
-  template <int kPanels, int kLines>
-  TW_INLINE void copy(int offset, const TensorMap& map, int line, int head, uint32_t barrier) const {
-    barrier_expect(barrier, kPanels * kLines * 128);
-    TW_EACH(panel, kPanels)
-    copy_box(base_ + offset + panel * kLines * 128, map, 64 * panel, line, head, part_.batch, barrier);
+  /// A box of each panel, from the head's `line` to the tile's line `first`.
+  template <class Tile>
+  TW_INLINE void copy(int offset, int first, const TensorMap& wide, const TensorMap& last, int line, int head,
+                      uint32_t barrier) const {
+    TW_EACH(panel, Tile::kWidePanels + 1) {
+      copy_box(base_ + offset + Tile::offset(first, 8 * panel), panel < Tile::kWidePanels ? wide : last, 64 * panel,
+               line, head, part_.batch, barrier);
+    }
   }
 
   TW_INLINE void copy_values(uint32_t tile, int key, int head) const {
-    if constexpr (P::kIsPadded) {
+    barrier_expect(values_full(tile), Layout::Values::kFilledBytes);
+    TW_EACH(group, P::kIsPadded ? P::kKeys / 16 : 1) {
       // Values past the live rows may be NaN, which a weight of zero would not hide. Past the end, a copy gives zeros.
-      barrier_expect(values_full(tile), Layout::kValueBytes);
-      TW_EACH(panel, Layout::kValuePanels) TW_EACH(group, P::kKeys / 16) {
-        const int line = key + 16 * group < part_.extent ? key + 16 * group : static_cast<int>(p_.keys());
-        copy_box(base_ + Layout::values(tile) + (panel * P::kKeys + 16 * group) * 128, p_.value_map(), 64 * panel, line,
-                 head, part_.batch, values_full(tile));
-      }
-    } else {
-      copy<Layout::kValuePanels, P::kKeys>(Layout::values(tile), p_.value_map(), key, head, values_full(tile));
+      const int line =
+          !P::kIsPadded || key + 16 * group < part_.extent ? key + 16 * group : static_cast<int>(p_.keys());
+      copy<typename Layout::Values>(Layout::values(tile), 16 * group, p_.value_map(false), p_.value_map(true), line,
+                                    head, values_full(tile));
     }
   }
 
@@ -142,8 +160,6 @@ class AttentionFeed : public AttentionLayout<P> {
   static_assert(P::kStages == 2 && !P::kIsPersistent);
 
  public:
-  static constexpr bool kHasOwnWarp = false;
-
   TW_INLINE AttentionFeed(const P& p, const AttentionPart<Index>& part) : p_(p), part_(part) {}
 
   TW_INLINE void set_up() const {}
@@ -188,7 +204,7 @@ class AttentionFeed : public AttentionLayout<P> {
       const int cell = (i * kThreads + thread_index()) % kCells;
       if (line >= kLines) continue;
       const bool valid = first + line < count && 8 * cell < kSize;
-      copy_async(shared_address(shared_memory()) + offset + Swizzled<kLines>::offset(line, cell),
+      copy_async(shared_address(shared_memory()) + offset + HeadTile<kSize, kLines>::offset(line, cell),
                  valid ? line_at(first + line) + 8 * cell : line_at(0), valid);
     }
   }

@@ -7,6 +7,14 @@
 
 namespace tensorweld {
 
+/// Lives while the user's kernel runs.
+struct InWave {
+  bool joins_previous;
+
+  explicit TW_INLINE InWave(int64_t joins) : joins_previous(joins != 0) { follow_previous_kernel(*this); }
+  TW_INLINE ~InWave() { outlast_previous_kernel(*this); }
+};
+
 /// A tensor's address, as whichever pointer the user's kernel declares.
 struct AnyPointer {
   void* address;

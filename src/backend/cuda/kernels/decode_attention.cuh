@@ -37,7 +37,7 @@ class DecodeAttention {
     if (P::kMaskIsEarly) prepare_turn(0);
     inbox_.wait_until_all_are_open();
 
-    follow_previous_kernel();
+    follow_previous_kernel(p_);
     query.fetch(p_);
     if constexpr (P::kAppends) new_key.fetch(p_), new_value.fetch(p_);
     if (!P::kMaskIsEarly) prepare_turn(0);

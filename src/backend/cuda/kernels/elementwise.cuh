@@ -13,7 +13,7 @@ TW_INLINE void elementwise(const P& p, typename P::Index block) {
   const bool inside = vector(0) < p.vectors();
   typename P::Output outputs[P::kRepeats];
   if (inside) TW_EACH(i, P::kRepeats) outputs[i].prepare(p, i == 0 ? vector(0) : least(vector(i), p.vectors() - 1));
-  follow_previous_kernel();
+  follow_previous_kernel(p);
   if (!inside) return;
   TW_EACH(i, P::kRepeats) outputs[i].fetch(p);
   TW_EACH(i, P::kRepeats) if (vector(i) < p.vectors()) outputs[i].finish(p, true);

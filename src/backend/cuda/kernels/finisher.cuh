@@ -37,6 +37,11 @@ class Finisher {
   /// `sum(r, i)` gives the lane's `i`th value of a row.
   template <class SumOf>
   TW_INLINE void finish(const P& p, const SumOf& sum) {
+    finish(p, sum, p.rows());
+  }
+  /// The same for the rows before `end` alone.
+  template <class SumOf>
+  TW_INLINE void finish(const P& p, const SumOf& sum, Index end) {
     TW_UNROLL for (int i = kEarly; i < kAhead; ++i) load(p, i);
     RunningMoments running[kRows];
     TW_EACH(i, kVectors) {
@@ -44,7 +49,7 @@ class Finisher {
       TW_EACH(r, kRows) {
         Vec<typename P::Sum, kWidth> product;
         TW_EACH(j, kWidth) product.set(j, sum(r, i * kWidth + j));
-        const bool valid = row(r) < p.rows() && (p.columns() % P::kColumns == 0 || column(i) < p.columns());
+        const bool valid = row(r) < end && (p.columns() % P::kColumns == 0 || column(i) < p.columns());
         [[maybe_unused]] const auto values = outputs_[i][r].finish(p, product, valid, moments_[r]);
         if constexpr (P::kWritesMoments) TW_EACH(j, kWidth) running[r].add(widen(values[j]), i == 0 && j == 0);
       }
@@ -53,7 +58,7 @@ class Finisher {
       TW_EACH(r, kRows) {
         const Vec<float, 2> part = running[r].of_quad(kColumns / 4);
         const Index place = (batch_ * p.rows() + row(r)) * (p.columns() / kColumns) + first_column_ / kColumns;
-        if (row(r) < p.rows() && lane_in_quad() == 0) write(p.moments() + 2 * place, part);
+        if (row(r) < end && lane_in_quad() == 0) write(p.moments() + 2 * place, part);
       }
     }
   }

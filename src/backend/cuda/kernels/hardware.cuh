@@ -43,6 +43,8 @@ TW_INLINE void wait_for_dependencies() {
 // Arithmetic
 
 TW_INLINE int count_bits(uint32_t bits) { return __popc(bits); }
+/// Rounds once.
+TW_INLINE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 TW_INLINE float exp2_fast(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -87,7 +89,8 @@ TW_INLINE void load_weights(uint32_t (&words)[4], const void* source) {
                : "l"(source));
 }
 TW_INLINE void add_atomically(float* target, float value) { atomicAdd(target, value); }
-/// Both give the value that was there.
+/// These give the value that was there. The first also takes shared memory.
+TW_INLINE uint32_t increase(uint32_t* counter, uint32_t by) { return atomicAdd(counter, by); }
 TW_INLINE uint32_t compare_and_swap(uint32_t* word, uint32_t expected, uint32_t desired) {
   return atomicCAS(word, expected, desired);
 }
@@ -102,8 +105,6 @@ TW_INLINE char* shared_memory() {
   extern __shared__ __align__(1024) char memory[];
   return memory;
 }
-/// Atomically.
-TW_INLINE void increment(uint32_t* counter) { atomicAdd(counter, 1); }
 TW_INLINE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
@@ -127,6 +128,12 @@ template <int kPending>
 TW_INLINE void wait_for_copies() {
 #if TW_CAPABILITY >= 80
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+/// Lets wgmma see what this thread has written to shared memory, once the block has synchronised.
+TW_INLINE void publish_to_tensor_cores() {
+#if TW_CAPABILITY == 90
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
 }
 

@@ -14,7 +14,7 @@ class LiveRows {
   explicit TW_INLINE LiveRows(const P& p) : p_(p) {}
 
   TW_INLINE void run() const {
-    follow_previous_kernel();
+    follow_previous_kernel(p_);
     auto* counts = reinterpret_cast<int*>(shared_memory());
     const int warp = warp_index();
     int total = 0;

@@ -23,7 +23,7 @@ class MaskBits {
     const Index count = least<Index>(64, p_.rows() - first_row) * p_.words();
     auto begin = static_cast<int>(p_.words());
     int end = 0;
-    follow_previous_kernel();
+    follow_previous_kernel(p_);
     for (Index i = thread_index(); i < count; i += P::kThreads) {
       const auto word = static_cast<int>(i % p_.words());
       const uint32_t bits = word_of(matrix, first_row + i / p_.words(), 32 * word);

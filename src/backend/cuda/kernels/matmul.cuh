@@ -45,7 +45,7 @@ class Matmul {
 
   TW_INLINE void run() {
     const Feed feed({p_, batch_, first_column_, rank_ * P::kRounds * P::kDepthGroups});
-    if (!P::kWeightsAreEarly) wait_for_dependencies();
+    if (!P::kWeightsAreEarly) wait_for_earlier_waves(p_);
     feed.start();
     inbox_.expect(divide_up(kPieces - rank_, P::kCluster) * kSlotsPerPiece);
     sync_block();
@@ -129,7 +129,7 @@ class Matmul {
     DirectInput inputs[P::kAhead];
     TW_EACH(round, P::kAhead) prepare(inputs[round], round);
     if (finishes) finisher.prepare(p_);
-    follow_previous_kernel();
+    follow_previous_kernel(p_);
     TW_EACH(round, P::kAhead) fetch(inputs[round]);
     if (finishes) finisher.fetch(p_);
 

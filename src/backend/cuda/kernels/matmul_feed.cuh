@@ -77,7 +77,7 @@ class MatmulFeed : public StageLayout<P> {
       if constexpr (P::kStagesInput) p.prefetch_input();
       TW_EACH(round, kEarlyRounds) copy_weights(round);
     }
-    follow_previous_kernel();
+    follow_previous_kernel(p);
     if (elect_one_lane()) {
       TW_EACH(round, P::kStages) copy_input(round, base_ + Layout::input(round), full(round));
       constexpr int kUnrolled = P::kWeightsAreResident ? P::kRounds : 1;

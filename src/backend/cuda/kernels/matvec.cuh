@@ -51,7 +51,7 @@ class Matvec {
     if (finishes) output.prepare(p_, 0, row, first_column_ + place);
     measures_.prepare(p_, 0);
 
-    follow_previous_kernel();
+    follow_previous_kernel(p_);
     fetch_inputs();
     if (finishes) output.fetch(p_);
     measures_.fetch(p_);

@@ -93,7 +93,7 @@ class PersistentMatmul {
   }
 
   TW_INLINE void follow() {
-    follow_previous_kernel();
+    follow_previous_kernel(p_);
     if constexpr (P::kSkipsRows) rows_ = 16 * p_.live_groups()[0];
   }
 

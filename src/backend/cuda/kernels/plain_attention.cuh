@@ -25,7 +25,7 @@ class PlainAttention {
   }
 
   TW_INLINE void run() {
-    follow_previous_kernel();
+    follow_previous_kernel(p_);
     Lines<typename P::Query, kQueries, P::kKeySize> queries;
     queries.fetch(p_, batch_, head_, first_query_, p_.queries());
     TW_EACH(row, P::kRows) peaks_[row] = -kInfinity;

@@ -24,7 +24,7 @@ class PlainMatmul {
   }
 
   TW_INLINE void run() {
-    follow_previous_kernel();
+    follow_previous_kernel(p_);
     fetch(0);
     // Two stages, so that the block meets once a step.
     int stage = 0;

@@ -7,6 +7,8 @@
 
 namespace tensorweld {
 
+/// Weights that are not packed may be several matrices, of which weight_map(column) and weight_column(column) find one.
+/// If kAlternates, two take turns column by column, and each fills one half of a tile.
 enum class WeightSource : uint8_t {
   Packed,
   ByColumn,  ///< They lie as [column, depth], and weight_map() makes the copy engine put each group of 4 runs in order.
@@ -43,29 +45,40 @@ class TileWeights {
   /// Starts to copy a chunk. Each of the blocks `to`, of which this is the `rank`th, copies its share to all.
   template <bool kReadOnce, int kBlocks>
   TW_INLINE void copy(int chunk, uint32_t address, uint32_t barrier, Blocks<kBlocks> to, int rank) const {
-    constexpr int kShare = kTermBytes / kBlocks;
-    address += rank * kShare;
+    const int k = (first_chunk_ + chunk) * P::kChunk;
     if constexpr (P::kWeightSource == WeightSource::ByDepth) {
-      TW_EACH(panel, P::kColumns / kBlocks / 64) {
-        copy_box(address + panel * 8192, p_.weight_map(), first_column_ + rank * (P::kColumns / kBlocks) + 64 * panel,
-                 (first_chunk_ + chunk) * P::kChunk, batch_, 0, barrier, to);
-      }
+      for_own_boxes<P::kColumns / 64, kBlocks>(rank, [&](int panel) {
+        copy_box(address + panel * 8192, p_.weight_map(0), first_column_ + 64 * panel, k, batch_, 0, barrier, to);
+      });
     } else if constexpr (P::kWeightSource == WeightSource::ByColumn) {
-      const auto first_run =
-          static_cast<int>((batch_ * P::kPackedColumns + first_column_ + rank * (P::kColumns / kBlocks)) / P::kRun);
-      TW_EACH(group, P::kColumns / kBlocks / (4 * P::kRun)) {
-        copy_box(address + group * 4 * P::kRun * 128, p_.weight_map(), (first_chunk_ + chunk) * P::kChunk, 0,
+      constexpr int kHalves = P::kAlternates ? 2 : 1;
+      constexpr int kRun = P::kRun / kHalves;
+      constexpr int kGroups = P::kColumns / (4 * P::kRun);
+      const auto first_run = static_cast<int>((batch_ * P::kPackedColumns + p_.weight_column(first_column_)) / kRun);
+      for_own_boxes<kGroups * kHalves, kBlocks>(rank, [&](int box) {
+        const int half = box % kHalves;
+        const int group = box / kHalves;
+        copy_box(address + (half * kGroups + group) * 4 * kRun * 128, p_.weight_map(first_column_ + half), k, 0,
                  first_run + 4 * group, 0, barrier, to);
-      }
+      });
     } else {
+      constexpr int kShare = kTermBytes / kBlocks;
       TW_EACH(term, P::kTerms) {
-        copy_bulk<kReadOnce>(address + term * kTermBytes, packed(chunk, term) + rank * kShare, kShare, barrier, to);
+        copy_bulk<kReadOnce>(address + term * kTermBytes + rank * kShare, packed(chunk, term) + rank * kShare, kShare,
+                             barrier, to);
       }
     }
   }
 #endif
 
  private:
+  template <int kBoxes, int kBlocks, class Copy>
+  static TW_INLINE void for_own_boxes(int rank, const Copy& copy) {
+    TW_EACH(i, divide_up(kBoxes, kBlocks)) {
+      if (kBoxes % kBlocks == 0 || i * kBlocks + rank < kBoxes) copy(i * kBlocks + rank);
+    }
+  }
+
   const P& p_;
   Index batch_, first_column_;
   int first_chunk_;
@@ -127,10 +140,13 @@ class Products {
   }
 
   /// The lane's `i`th value in its `row`th row. Each block has two of those, 8 rows apart.
-  TW_INLINE Sum sum(int row, int i) const { return sums_[row / 2 * kSums + i / 2 * 4 + row % 2 * 2 + i % 2]; }
+  TW_INLINE Sum sum(int row, int i) const {
+    if constexpr (P::kAlternates) i = i % 2 * (kSums / 4) + i / 2;
+    return sums_[row / 2 * kSums + i / 2 * 4 + row % 2 * 2 + i % 2];
+  }
 
  private:
-  using Rows = Swizzled<64>;
+  using Rows = Swizzled<64, 2 * P::kChunk>;
   using Weights = typename TileWeights<P>::Layout;
   static constexpr int kSteps = P::kChunk / 16;
   static constexpr int kSums = P::kColumns / 2;

@@ -38,7 +38,7 @@ class QuantizedMatvec {
     if (finishes) output.prepare(p_, 0, first_row_ + row, column);
     measures_.prepare(p_, first_row_);
 
-    follow_previous_kernel();
+    follow_previous_kernel(p_);
     fetch_inputs();
     if (finishes) output.fetch(p_);
     measures_.fetch(p_);

@@ -27,7 +27,7 @@ class Reducer {
   TW_INLINE void run_held() const {
     Accessor accessor;
     accessor.prepare(p_, position_, lane_);
-    follow_previous_kernel();
+    follow_previous_kernel(p_);
     accessor.fetch(p_);
     accessor.finish(p_, inside_, *this);
   }

@@ -94,12 +94,12 @@ TW_INLINE T total_of_earlier_tiles(const P& p, typename P::Index row, int tile, 
   return Combine{}(sum(own), in_group);
 }
 
-/// Must come before a chained scan.
+/// A chained scan needs its posts to start as zeros.
 template <class P>
-TW_INLINE void clear_posts(const P& p) {
-  follow_previous_kernel();
+TW_INLINE void clear_words(const P& p) {
+  follow_previous_kernel(p);
   const typename P::Index word = block_x() * P::kThreads + thread_index();
-  if (word < p.words()) p.posts()[word] = 0;
+  if (word < p.words()) p.output()[word] = 0;
 }
 
 /// For contiguous lines. kLanes threads take a tile of a line at a time, each kSteps vectors of kWidth. If kChained,
@@ -117,7 +117,7 @@ TW_INLINE void scan_rows(const P& p) {
   const Index row = P::kChained ? block / tiles : block * (P::kThreads / P::kLanes) + thread_index() / P::kLanes;
   const int first = P::kChained ? static_cast<int>(block % tiles) : 0;
   T* parts = reinterpret_cast<T*>(shared_memory());
-  follow_previous_kernel();
+  follow_previous_kernel(p);
 
   T carry = p.identity();
   for (int tile = first; tile < (P::kChained ? first + 1 : tiles); ++tile) {
@@ -165,7 +165,7 @@ TW_INLINE void scan_columns(const P& p) {
   const int lane = thread_index() / kLines;
   const Index row = Index{block_x()} * kLines + thread_index() % kLines;
   T* parts = reinterpret_cast<T*>(shared_memory()) + thread_index() % kLines;
-  follow_previous_kernel();
+  follow_previous_kernel(p);
 
   T carry = p.identity();
   for (Index tile = 0; tile < p.length(); tile += P::kLanes * P::kSteps) {

@@ -1,4 +1,4 @@
-// What both ways of sorting compare: unsigned integers that are in the order in which their values must end up.
+// What all ways of sorting compare: unsigned integers that are in the order in which their values must end up.
 #pragma once
 
 #include "backend/cuda/kernels/scan.cuh"
@@ -29,6 +29,38 @@ TW_INLINE Unsigned<sizeof(T)> sort_key(T value) {
   }
   return kDescending ? ~bits : bits;
 }
+
+/// No value has a later one.
+template <bool kDescending, class T>
+TW_INLINE Unsigned<sizeof(T)> last_key() {
+  if constexpr (kDescending && kIsFloat<T>) return sort_key<true>(convert<T>(-kInfinity));
+  return static_cast<Unsigned<sizeof(T)>>(~uint64_t{0});
+}
+
+/// A key above its position, in one word. No two are equal, so the order is stable.
+template <class Word, int kPositionBits>
+struct PackedEntry {
+  Word word;
+
+  static TW_INLINE PackedEntry of(Word key, uint32_t position) { return {key << kPositionBits | position}; }
+  TW_INLINE uint32_t position() const { return static_cast<uint32_t>(word & ((Word{1} << kPositionBits) - 1)); }
+  TW_INLINE bool operator<(PackedEntry other) const { return word < other.word; }
+  TW_INLINE PackedEntry operator~() const { return {~word}; }
+  TW_INLINE PackedEntry from_lane(int mask) const { return {shuffle_xor(word, mask)}; }
+};
+
+struct WideEntry {
+  uint64_t key;
+  uint32_t place;
+
+  static TW_INLINE WideEntry of(uint64_t key, uint32_t position) { return {key, position}; }
+  TW_INLINE uint32_t position() const { return place; }
+  TW_INLINE bool operator<(WideEntry other) const {
+    return key < other.key || (key == other.key && place < other.place);
+  }
+  TW_INLINE WideEntry operator~() const { return {~key, ~place}; }
+  TW_INLINE WideEntry from_lane(int mask) const { return {shuffle_xor(key, mask), shuffle_xor(place, mask)}; }
+};
 
 /// Calls `use(i, key)` for the elements `first + i * step` of a line. Beyond its end, it reads the last one again.
 template <int kCount, class P, class Use>

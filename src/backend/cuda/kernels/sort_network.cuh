@@ -2,37 +2,12 @@
 //
 // A team of kLanes threads holds a sorted run of kLanes * kItems entries, and merges further runs into it, dropping the
 // worse half each time. kTeams teams share a line, and then merge their runs. If kParts blocks share a line, each
-// leaves its run in memory, for another launch that has kReadsRuns.
+// leaves its run in memory, for another launch that has kReadsRuns. It does nothing unless is_needed().
 #pragma once
 
 #include "backend/cuda/kernels/sort_keys.cuh"
 
 namespace tensorweld {
-
-/// A key above its position, in one word. No two are equal, so the order is stable.
-template <class Word, int kPositionBits>
-struct PackedEntry {
-  Word word;
-
-  static TW_INLINE PackedEntry of(Word key, uint32_t position) { return {key << kPositionBits | position}; }
-  TW_INLINE uint32_t position() const { return static_cast<uint32_t>(word & ((Word{1} << kPositionBits) - 1)); }
-  TW_INLINE bool operator<(PackedEntry other) const { return word < other.word; }
-  TW_INLINE PackedEntry operator~() const { return {~word}; }
-  TW_INLINE PackedEntry from_lane(int mask) const { return {shuffle_xor(word, mask)}; }
-};
-
-struct WideEntry {
-  uint64_t key;
-  uint32_t place;
-
-  static TW_INLINE WideEntry of(uint64_t key, uint32_t position) { return {key, position}; }
-  TW_INLINE uint32_t position() const { return place; }
-  TW_INLINE bool operator<(WideEntry other) const {
-    return key < other.key || (key == other.key && place < other.place);
-  }
-  TW_INLINE WideEntry operator~() const { return {~key, ~place}; }
-  TW_INLINE WideEntry from_lane(int mask) const { return {shuffle_xor(key, mask), shuffle_xor(place, mask)}; }
-};
 
 /// One thread's share of a run: kItems entries in a row.
 template <class P>
@@ -125,7 +100,8 @@ class NetworkSorter {
         part_(block_x() % P::kParts) {}
 
   TW_INLINE void run() const {
-    follow_previous_kernel();
+    follow_previous_kernel(p_);
+    if (!p_.is_needed()) return;
     Run<P> best;
     TW_EACH(i, P::kItems) best.entries[i] = ~Entry{};
     const Index turns =

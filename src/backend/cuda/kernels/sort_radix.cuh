@@ -25,7 +25,7 @@ struct RadixTile {
         row(block_x() / tiles),
         tile(block_x() % tiles),
         first(tile * kSize + thread_index() / kWarp * kWarp * P::kItems + lane_index()) {
-    follow_previous_kernel();
+    follow_previous_kernel(p);
     if constexpr (P::kIsFirst) {
       read_keys<P::kItems>(p, row, first, kWarp, [&](int i, Key key) { keys[i] = key; });
     } else {
@@ -52,7 +52,7 @@ TW_INLINE void count_digits(const P& p) {
   counts[thread_index()] = 0;
   const RadixTile<P> own(p);
   sync_block();
-  TW_EACH(i, P::kItems) increment(counts + digit_of(p, own.keys[i]));
+  TW_EACH(i, P::kItems) increase(counts + digit_of(p, own.keys[i]), 1);
   sync_block();
   own.counts(p)[own.tile] = counts[thread_index()];
 }

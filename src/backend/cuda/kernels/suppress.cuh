@@ -25,7 +25,7 @@ class Suppressor {
         output_(p.output() + row_ * p.most()) {}
 
   TW_INLINE void run() const {
-    follow_previous_kernel();
+    follow_previous_kernel(p_);
     const float threshold = get<typename P::Threshold>(0)[0];
     const Index end = end_of_candidates();
     Index kept = 0;

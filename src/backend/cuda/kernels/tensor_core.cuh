@@ -24,14 +24,20 @@ struct Blocked {
   static constexpr uint64_t kDescriptor = uint64_t{128 / 16} << 16 | uint64_t{kCellsPerLine * 128 / 16} << 32;
 };
 
-/// Panels of `kLines` lines of 128 bytes, with the 128-byte swizzle, which suits copies of row-major activations.
-template <int kLines>
+/// Panels of `kLines` lines of `kBytes`, with the swizzle of that width, which suits copies of row-major activations.
+template <int kLines, int kBytes = 128>
 struct Swizzled {
+  static constexpr int kLineBytes = kBytes;
+  static constexpr int kCells = kBytes / 16;
   static TW_INLINE int offset(int line, int cell) {
-    return (cell / 8 * kLines + line) * 128 + (cell % 8 ^ line % 8) * 16;
+    return (cell / kCells * kLines + line) * kBytes + (cell % kCells ^ line % 8 / (8 / kCells)) * 16;
   }
   static constexpr bool kIsTransposed = false;
-  static constexpr uint64_t kDescriptor = uint64_t{1024 / 16} << 16 | uint64_t{1024 / 16} << 32 | uint64_t{1} << 62;
+  static constexpr uint64_t kDescriptor = uint64_t{8 * kCells} << 16 | uint64_t{8 * kCells} << 32 |
+                                          uint64_t{kBytes == 128  ? 1
+                                                   : kBytes == 64 ? 2
+                                                                  : 3}
+                                              << 62;
 };
 
 /// Swizzled panels of 64 columns by 64 values of K, with the columns along the lines. Here a cell counts along K.

@@ -158,11 +158,22 @@ TW_INLINE T across_lanes(T value) {
   return value;
 }
 
-/// The one place where a kernel meets the one before it. Until here, it may read only what no kernel of the call
-/// has written so far, and may write no global memory. Every block must get here.
-TW_INLINE void follow_previous_kernel() {
-  wait_for_dependencies();
+/// Until here, a kernel may read only what no kernel of the call has written so far, and may write no global memory.
+/// One that joins the wave of the kernel before needs only earlier waves, which had ended when that one got here.
+template <class P>
+TW_INLINE void wait_for_earlier_waves(const P& p) {
+  if (!p.joins_previous) wait_for_dependencies();
+}
+/// The same, and then lets the next kernel start. Every block must get here.
+template <class P>
+TW_INLINE void follow_previous_kernel(const P& p) {
+  wait_for_earlier_waves(p);
   launch_dependents();
+}
+/// Ends every kernel. The next wave waits only for the last kernel of this one, so that must not end before the others.
+template <class P>
+TW_INLINE void outlast_previous_kernel(const P& p) {
+  if (p.joins_previous && block_x() == 0 && thread_index() == 0) wait_for_dependencies();
 }
 
 }  // namespace tensorweld

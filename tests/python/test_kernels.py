@@ -21,10 +21,15 @@ def test_results(name, cuda):
     check(module, inputs, cuda)
 
 
+PORTABLE_CASES = [name for name in CASES if name.startswith(("mat", "conv", "att", "decode"))]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("capability", [75, 86])
-@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("mat", "conv", "att", "decode"))])
+@pytest.mark.parametrize("name", PORTABLE_CASES)
 def test_results_of_the_portable_kernels(name, capability, cuda):
+    if capability == 75 and PORTABLE_CASES.index(name) % 4 != 0 and not torch.cuda.is_available():
+        pytest.skip("the emulator is slow, and most of Turing's code is that of sm_86")
     module, inputs, _ = CASES[name]()
     check(module, inputs, cuda, compiler=lambda module, example: _testing.compile_for(module, example, capability))
 

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -65,6 +66,8 @@ def bytes_in_use(device):
 def test_memory_stays_flat_over_many_calls(kind, backend):
     """A million calls with torch tensors where all tests run."""
     device = device_of(backend)
+    if device == "cuda" and "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("it measures the whole GPU's memory, which other workers use")
     is_emulated = backend == "cuda" and not torch.cuda.is_available()
     calls = 2000 if is_emulated else 1_000_000 if RUNS_ALL and kind == "torch" else 50_000
     inputs = [torch.randn(length, 4, device=device) for length in range(2, 10)]
